@@ -32,7 +32,7 @@ def walk_back(sweep: Sweep, visit: Visit, totals: Any) -> tuple[Array, Any]:
         def record_strip(strip: Array, carry: tuple[Buffers, Array]) -> tuple[Buffers, Array]:
             return _recorded(sweep, strip, *carry, strip * per_strip)
 
-        _, record = sweep.loop(0, strips, record_strip, (sweep.borders(), record))
+        _, record = sweep.over_strips(strips, record_strip, (sweep.borders(), record))
     else:
         borders = _borders_of_strips(sweep)
 
@@ -52,7 +52,7 @@ def walk_back(sweep: Sweep, visit: Visit, totals: Any) -> tuple[Array, Any]:
         return distances, record, *_strip_back(sweep, strip, record, base, flows, visit, totals)
 
     carry = sweep.zeros(sweep.lanes), record, (sweep.zeros(len(sweep.column)),) * 3, totals
-    distances, _, _, totals = sweep.loop(0, strips, strip_back, carry)
+    distances, _, _, totals = sweep.over_strips(strips, strip_back, carry)
     return distances, totals
 
 
@@ -69,7 +69,7 @@ def _borders_of_strips(sweep: Sweep) -> Buffers:
 
     first = sweep.borders()
     kept = tuple(jnp.broadcast_to(buffer, (sweep.most_strips, len(buffer))) for buffer in first)
-    return sweep.loop(0, sweep.strips - 1, strip, (first, kept))[1]
+    return sweep.over_strips(sweep.strips - 1, strip, (first, kept))[1]
 
 
 def _recorded(

@@ -2,8 +2,8 @@
 
 import math
 
-# The time to launch one diagonal, in cells of three dimensions.
-_CPU_LAUNCH, _ACCELERATOR_LAUNCH = 120, 2**20
+# The time to start one diagonal, in cells of three dimensions.
+IN_KERNEL, CPU_LAUNCH, ACCELERATOR_LAUNCH = 10, 120, 2**20
 _FIRST_LEVEL_CACHE = 5500  # values that a diagonal may touch and stay in it
 _CPU_BUDGET, _ACCELERATOR_BUDGET = 2**24, 2**28  # values that one tile may hold
 WHOLE_RECORD = 2**22  # cells; the reverse sweep keeps a table up to this size
@@ -13,10 +13,10 @@ def most_lanes(n: int, m: int, dims: int, wide: bool, reverse: bool) -> int:
     held = 3 * dims * (n + m)
     if wide:
         return max(1, _ACCELERATOR_BUDGET // (held + reverse * n * (n + m)))
-    # Many lanes allow low strips, which waste less at their ends, until the points outgrow
-    # the second-level cache.
-    lanes = 32 if max(n, m) <= 512 and dims <= 16 else 16
-    lanes = 128 if n + m <= 48 else 64 if dims * (n + m) <= 1024 else lanes
+    # Short pairs share the cost of setting a tile up; long ones need the cache for their points.
+    points = dims * (n + m)
+    lanes = 256 if points <= 48 else 64 if n + m <= 48 else 32 if points <= 1024 else 16
+    lanes = 8 if points > 1024 and dims > 7 else lanes
     lanes = min(lanes, _CPU_BUDGET // held)
     if reverse:  # it keeps three rows for each strip
         lanes = min(lanes, math.isqrt(_CPU_BUDGET * _widest_diagonal(dims) // (3 * n * m)))
@@ -24,11 +24,13 @@ def most_lanes(n: int, m: int, dims: int, wide: bool, reverse: bool) -> int:
 
 
 def strip_height(
-    n: int, m: int, dims: int, lanes: int, radius: int | None, wide: bool, reverse: bool
+    n: int, m: int, dims: int, lanes: int, radius: int | None, launch: float, reverse: bool
 ) -> int:
     """The multiple of 3 that takes least time: tall strips waste cells, and low ones launches."""
-    launch = _ACCELERATOR_LAUNCH if wide else _CPU_LAUNCH * 5 / (min(dims, 8) + 2)
-    tallest = n if wide else min(n, max(3, _widest_diagonal(dims) // lanes))
+    tallest = n
+    if launch < ACCELERATOR_LAUNCH:
+        launch *= 5 / (min(dims, 8) + 2)
+        tallest = min(n, max(3, _widest_diagonal(dims) // lanes))
     if reverse:  # it records every diagonal of a strip
         tallest = min(tallest, max(3, _ACCELERATOR_BUDGET // (lanes * (n + m))))
 

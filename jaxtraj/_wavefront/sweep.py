@@ -25,6 +25,7 @@ from jaxtraj._engine.devices import varying
 from jaxtraj._wavefront import schedule
 from jaxtraj._wavefront.buffers import read, write
 from jaxtraj._wavefront.costs import Cost, Norm, Points, Window
+from jaxtraj._wavefront.one_kernel import in_one_kernel
 from jaxtraj._wavefront.rules import Cell, Rule
 
 Buffers = tuple[Array, ...]
@@ -54,7 +55,13 @@ class Sweep:
         chex.assert_rank([pairs.x, pairs.y], 3)
         self.rule, self.cost, self.radius = recurrence
         (dims, n, lanes), m = pairs.x.shape, pairs.y.shape[1]
-        height = schedule.strip_height(n, m, dims, lanes, self.radius, wide, reverse)
+        launch, self._compiled = (
+            schedule.ACCELERATOR_LAUNCH if wide else schedule.CPU_LAUNCH,
+            _from_zero,
+        )
+        if isinstance(self.cost, Norm) and not wide:  # another cost may hold any operation
+            launch, self._compiled = schedule.IN_KERNEL, in_one_kernel
+        height = schedule.strip_height(n, m, dims, lanes, self.radius, launch, reverse)
         self.lanes, self.height, self.size = lanes, height, height * lanes
         self.rows, self.columns = -(-n // height) * height, m + 2 * height + 1
         self.most_strips, self.most_trips = self.rows // height, (m + height + 1) // 3
@@ -89,13 +96,15 @@ class Sweep:
         corner_trips = self.last_strip * self.most_trips + self.last_diagonal // 3
         carry = self.borders(), self.zeros(self.lanes)
         if not self._static:
-            return self._from_corner_to_corner(corner_trips, *carry)
+            return self._compiled(
+                functools.partial(self._from_corner_to_corner, corner_trips, *carry)
+            )
 
         def strip(index: Array, carry: tuple[Buffers, Array]) -> tuple[Buffers, Array]:
             collect = functools.partial(self._collect, corner_trips - index * self.most_trips)
             return self.fill(index, *self.trips(index), carry[0], collect, carry[1])
 
-        return self.loop(0, self.strips, strip, carry)[1]
+        return self.over_strips(self.strips, strip, carry)[1]
 
     def borders(self) -> Buffers:
         """The buffers before the first strip: unreachable, but for cell (-1, -1)."""
@@ -162,6 +171,9 @@ class Sweep:
     def zeros(self, *shape: int) -> Array:
         return jnp.zeros(shape, self.points.x.dtype)
 
+    def over_strips(self, count: Any, body: Callable[[Array, Any], Any], carry: Any) -> Any:
+        return self._compiled(lambda start: self.loop(start, count, body, carry))
+
     def loop(self, start: Any, stop: Any, body: Callable[[Array, Any], Any], carry: Any) -> Any:
         """A `lax.scan` if the bounds are static; else it stops where the real points do."""
         if not isinstance(stop, int):
@@ -174,7 +186,9 @@ class Sweep:
         state = jnp.int32(start), varying(carry, self.points)
         return lax.scan(step, state, length=stop - start)[0][1]
 
-    def _from_corner_to_corner(self, corner_trips: Array, buffers: Buffers, found: Array) -> Array:
+    def _from_corner_to_corner(
+        self, corner_trips: Array, buffers: Buffers, found: Array, start: Any
+    ) -> Array:
         """Pause only after trips that hold a corner. Trips are numbered across strips here."""
         last = corner_trips.max()
 
@@ -191,7 +205,7 @@ class Sweep:
             buffers = self.loop(first_strip, last_strip + 1, strip, buffers)
             return end + 1, buffers, self._collect(corner_trips, found, end, buffers)
 
-        state = varying((jnp.int32(0), buffers, found), self.points)
+        state = varying((jnp.int32(start), buffers, found), self.points)
         return lax.while_loop(lambda state: state[0] <= last, to_next_corner, state)[2]
 
     def _combined(self, strip: Array, k: Array, cell: Cell) -> Array:
@@ -215,3 +229,7 @@ class Sweep:
 
     def spread(self, per_lane: Array) -> Array:
         return jnp.tile(per_lane, self.height)
+
+
+def _from_zero(loop: Callable[[Any], Any]) -> Any:
+    return loop(0)
