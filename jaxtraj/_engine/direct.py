@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -46,9 +46,8 @@ def run(
 ) -> Score[Any]:
     on_cpu, dims = device.platform == "cpu", operands[0].points.shape[-1]
     job = chunks.Job(program, math.prod(shape), dims, threads.CORES if on_cpu else 1, on_cpu)
-    # A CPU takes float64 as it is, which is quicker than splitting it into two float32 parts.
     x64 = config.jax_enable_x64
-    native = x64 or (on_cpu and any(operand.points.dtype == np.float64 for operand in operands))
+    native = x64 or (on_cpu and has_doubles(operands))
 
     sources = [TrajectorySource(operand, shape, i) for i, operand in enumerate(operands)]
     values = {name: OptionSource(option, shape) for name, option in options.items()}
@@ -83,6 +82,11 @@ def run(
     value, undefined = jax.tree.unflatten(jax.tree.structure(results[0]), joined)
     to_device = jax.device_put if large else _copy_to_device
     return Score(with_settings(x64, device, to_device, value), undefined)
+
+
+def has_doubles(operands: Iterable[Operand]) -> bool:
+    """A CPU takes these as they are, which is quicker than splitting them into float32 parts."""
+    return any(operand.points.dtype == np.float64 for operand in operands)
 
 
 def with_settings(x64: bool, device: Any, function: Any, argument: Any) -> Any:

@@ -19,6 +19,7 @@ from jaxtraj._scores import Score, cast, settle
 
 Formula = Callable[..., Score[Any]]
 _CPU_TILE, _ACCELERATOR_TILE = 2**16, 2**26  # coordinates
+_MASKED_LANES = 32  # across fewer, selecting the real steps is not vectorised
 _CPU_LANES = 808  # not a power of two, whose rows would compete for the same cache lines
 
 
@@ -84,6 +85,9 @@ def _most_lanes(operands: Operands, wide: bool) -> int:
     if coordinates > steps * MOST_UNROLLED and coordinates > LARGEST_PLAIN_SUM:
         return 1  # its many coordinates fill the vectors
     lanes = min(_CPU_LANES, LARGEST_PLAIN_SUM // steps, _CPU_TILE // coordinates)
+    padded = any(batch.lengths is not None or batch.mask is not None for batch in operands.batches)
+    if padded and lanes < _MASKED_LANES <= _CPU_TILE // (2 * coordinates):
+        return _MASKED_LANES
     return lanes // 8 * 8 or 1  # a lone lane is vectorised along time
 
 

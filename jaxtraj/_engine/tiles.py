@@ -86,7 +86,7 @@ def _even_lanes(count: int, most: int) -> int:
     tiles = -(-count // most)
     lanes = -(-count // tiles)
     whole = -(-lanes // 8) * 8
-    return whole if tiles > 1 and whole * tiles <= 1.1 * count else lanes
+    return whole if tiles > 1 and whole * tiles <= 1.25 * count else lanes
 
 
 def _rows(array: Array, shape: tuple[int, ...], start: Any, lanes: int) -> Array:
