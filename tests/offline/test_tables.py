@@ -1,11 +1,14 @@
 """Tables as people, Windows and spreadsheets save them."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
 from offline.samples import RATE, SUCCESS, TASKS, assert_same, frame, save, walks
 
 import jaxtraj
+from jaxtraj._offline.readers import engine
 
 
 def assert_clean(path, **options):
@@ -270,3 +273,21 @@ def test_a_reference_in_the_same_file_has_no_joints(table):
     assert "joint_jerk_rms" in results.per_episode
     assert "reference_jerk_rms" in results.per_episode
     assert "reference_joint_jerk_rms" not in results.per_episode
+
+
+def test_a_row_group_may_be_larger_than_the_engines_memory(tmp_path, monkeypatch, rng):
+    monkeypatch.setattr(engine, "_MEGABYTES_A_THREAD", 0)
+    monkeypatch.setattr(engine, "_LEAST_MEGABYTES", 30)
+    points = rng.normal(size=(200_000, 24))  # 38 MB
+    table = pd.DataFrame(points).add_prefix("joint_")
+    path = save(table, tmp_path / "run.parquet", use_dictionary=False, data_page_size=1 << 16)
+    np.testing.assert_array_equal(jaxtraj.load(path)[0], points)
+
+
+def test_on_many_cores_each_thread_has_the_memory_that_duckdb_needs(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 128)
+    with contextlib.closing(engine.Engine()) as opened:
+        query = "SELECT current_setting('threads'), current_setting('memory_limit')"
+        [(threads, memory)] = opened.rows(query, [])
+    assert threads > 2
+    assert float(memory.removesuffix(" MiB")) * 2**20 / threads == pytest.approx(125e6, rel=1e-3)

@@ -1,6 +1,7 @@
 """DuckDB, which reads every table and spills to disk what does not fit its memory."""
 
 import itertools
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,8 @@ import numpy as np
 
 from jaxtraj._offline.text import path_text
 
-_MEMORY = "400MB"
+# DuckDB needs 125 MB for each thread, and by default starts one for every core.
+_MOST_THREADS, _MEGABYTES_A_THREAD, _LEAST_MEGABYTES = 8, 125, 400
 _OURS = "<jaxtraj>"
 
 
@@ -49,9 +51,11 @@ class Engine:
     def connection(self) -> duckdb.DuckDBPyConnection:
         if self._connection is None:
             self._spill = tempfile.TemporaryDirectory(prefix="jaxtraj-")
+            threads = min(os.cpu_count() or 1, _MOST_THREADS)
             self._connection = duckdb.connect(
                 config={
-                    "memory_limit": _MEMORY,
+                    "threads": threads,
+                    "memory_limit": f"{max(_LEAST_MEGABYTES, threads * _MEGABYTES_A_THREAD)}MB",
                     "temp_directory": self._spill.name,
                     "autoinstall_known_extensions": False,
                     "autoload_known_extensions": False,
@@ -59,7 +63,8 @@ class Engine:
             )
             self._connection.execute(
                 "SET enable_progress_bar = false; SET parquet_metadata_cache = true;"
-                "SET enable_external_file_cache = false"
+                "SET enable_external_file_cache = false;"
+                "SET disable_parquet_prefetching = true"  # it holds whole row groups in memory
             )
         return self._connection
 
