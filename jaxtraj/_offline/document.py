@@ -92,7 +92,7 @@ def _described(plan: Plan, figures: dict[str, Any], sides: dict[str, _Side]) -> 
     if "success_rate" in figures:
         figures["success_rate"] |= {"higher_is_better": True, "conditions": {}}
     for column in plan.columns:
-        figures[column.name]["higher_is_better"] = column.metric.scores[column.score]
+        figures[column.name]["higher_is_better"] = column.metric.higher_is_better(column.score)
         figures[column.name]["conditions"] = _conditions(plan, column, sides)
     return figures
 

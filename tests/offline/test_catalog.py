@@ -84,3 +84,11 @@ def test_poses_are_matched_by_time_and_aligned(tmp_path):
     assert as_given["rotation_error"] == pytest.approx(turn.magnitude(), rel=1e-5)
     with pytest.raises(ValueError, match="--max-time-diff"):
         jt.evaluate(*files, max_time_diff=0.001)
+
+
+def test_each_score_has_its_direction():
+    directions = {s: row.higher_is_better(s) for row in catalog.METRICS for s in row.scores}
+    navigation = ["navigation_success", "oracle_success", "spl", "coverage_length_score"]
+    higher = ["ndtw", "sdtw", "sparc", "log_dimensionless_jerk", *navigation]
+    neither = dict.fromkeys(["path_length", "scale", "at_bound"])
+    assert directions == dict.fromkeys(directions, False) | dict.fromkeys(higher, True) | neither
