@@ -10,7 +10,6 @@ from jaxtraj._offline.catalog import Metric
 from jaxtraj._offline.pairing import match_times
 from jaxtraj._offline.plan import Plan
 from jaxtraj._offline.rows import first_rows, row_numbers
-from jaxtraj._offline.source import ASSUMED_RATE
 from jaxtraj._offline.timeline import Timeline
 from jaxtraj._ragged import Ragged
 
@@ -52,7 +51,7 @@ class Batch:
 
     def keywords(self, metric: Metric) -> dict[str, Any]:
         values = vars(self.plan.options) | {
-            "frame_rate": np.nan_to_num(self.predicted.frame_rate, nan=ASSUMED_RATE),
+            "frame_rate": self.predicted.usable_rate,
             "align": None if self.plan.options.align == "none" else self.plan.options.align,
         }
         return {keyword: values[option] for keyword, option in metric.keywords.items()}

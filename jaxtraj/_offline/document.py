@@ -10,12 +10,13 @@ import jaxtraj
 from jaxtraj._offline import aggregate, catalog, devices, statistics
 from jaxtraj._offline.notes import reading_notes
 from jaxtraj._offline.plan import Column, Plan
+from jaxtraj._offline.results import FORMAT_VERSION
 from jaxtraj._offline.scoring import Table
 from jaxtraj._offline.source import Source
 from jaxtraj._offline.text import counted, listing
 from jaxtraj._offline.timeline import COUNTS
 
-FORMAT_VERSION = 1
+_EXTRAS = ("steps", "frame_rate", "normalization_factor", "matched", "gaps", "repeated", "missing")
 
 
 def build(plan: Plan, table: Table) -> dict[str, Any]:
@@ -190,13 +191,4 @@ def _per_episode(plan: Plan, table: Table, invalid: np.ndarray) -> dict[str, np.
         if column.of_reference:
             columns[column.name] = np.where(table["partner"] < 0, np.nan, scores[table["partner"]])
     columns["invalid"] = invalid
-    extras = (
-        "steps",
-        "frame_rate",
-        "normalization_factor",
-        "matched",
-        "gaps",
-        "repeated",
-        "missing",
-    )
-    return columns | {key: table[key] for key in extras if key in table}
+    return columns | {key: table[key] for key in _EXTRAS if key in table}

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtraj._offline.notes import reading_notes
 from jaxtraj._offline.options import ReadOptions, Spec
-from jaxtraj._offline.source import ASSUMED_RATE, Source, open_source
+from jaxtraj._offline.source import Source, open_source
 from jaxtraj._offline.timeline import Timeline
 from jaxtraj._ragged import Ragged
 
@@ -33,19 +33,18 @@ class Episodes(Ragged):
 
     def __init__(self, source: Source, timeline: Timeline, notes: Sequence[str]):
         channels = {name: timeline.ragged(name, with_gaps=True) for name in source.channels}
-        path = "positions" if "positions" in channels else "joints"
-        main = channels[path]
+        main = channels[source.main]
         super().__init__(main.points, main.starts, main.lengths, main.mask)
         rows = timeline.rows
         self.ids: list[str] = source.ids.tolist()
         self.success = source.labels.get("success")
         self.task = source.labels.get("task")
-        self.frame_rate = np.nan_to_num(timeline.frame_rate, nan=ASSUMED_RATE)
+        self.frame_rate = timeline.usable_rate
         self.frame_rate_source = source.rate_source
         self.times = (
             None
             if rows.time is None
-            else Ragged(rows.time[:, None], rows.starts, rows.lengths, timeline.masks[path])
+            else Ragged(rows.time[:, None], rows.starts, rows.lengths, timeline.masks[source.main])
         )
         self.joints = channels.get("joints")
         self.orientations = channels.get("orientations")

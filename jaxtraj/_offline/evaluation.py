@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,25 +63,18 @@ def evaluate(
         paths = paths if jax.process_index() == 0 else {}
 
     with contextlib.ExitStack() as stack:
-
-        @functools.cache
-        def plan() -> Plan:
-            opened = stack.enter_context(
-                _plan(predicted, reference, reference_columns, read, score)
-            )
-            sides = [opened.predicted, opened.reference]
+        together = hosts.failing_together() if distributed else contextlib.nullcontext()
+        with together, progress_bar() as progress:
+            plan = stack.enter_context(_plan(predicted, reference, reference_columns, read, score))
+            sides = [plan.predicted, plan.reference]
             outputs.check_targets(paths, [e for side in sides if side for e in side.entries])
-            return opened
-
-        def work() -> scoring.Table:
-            with progress_bar() as progress:
-                lengths = plan().predicted.lengths
-                episodes = hosts.share(lengths) if distributed else np.arange(len(lengths))
-                return scoring.score(plan(), episodes, progress(len(episodes)))
-
-        table = scoring.joined(hosts.gathered(work)) if distributed else work()
-        results = Results(document.build(plan(), table))
-        _write(paths, results, plan(), table)
+            lengths = plan.predicted.lengths
+            episodes = hosts.share(lengths) if distributed else np.arange(len(lengths))
+            table = scoring.score(plan, episodes, progress(len(episodes)))
+        if distributed:
+            table = scoring.joined(hosts.exchange(table))
+        results = Results(document.build(plan, table))
+        _write(paths, results, plan, table)
     return results
 
 
@@ -107,14 +99,14 @@ def _plan(
         if reference is None and columns is None:
             yield Plan(ours, None, score)
             return
-        keyword = "columns" if "positions" in ours.channels else "joint_columns"
+        keyword = "columns" if ours.main == "positions" else "joint_columns"
         changes: dict[str, Any] = {} if columns is None else {keyword: columns}
         if isinstance(reference, Episodes):
             changes |= {name: None for name in _SET_BY_LOAD if name not in changes}
         theirs = dataclasses.replace(read, is_reference=True, group_by=None, **changes)
         with _open(predicted if reference is None else reference, "reference", theirs) as source:
             if reference is None:  # any other channel would be the prediction's own
-                source.channels = ["positions" if keyword == "columns" else "joints"]
+                source.channels = [ours.main]
             yield Plan(ours, source, score)
 
 

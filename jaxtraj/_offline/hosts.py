@@ -1,13 +1,14 @@
 """Several processes: each scores its share of the episodes, and all learn every score."""
 
+import contextlib
 import io
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-Table = dict[str, np.ndarray]
+from jaxtraj._offline.scoring import Table
 
 
 def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
@@ -37,20 +38,21 @@ def share(lengths: np.ndarray) -> np.ndarray:
     return np.flatnonzero(owners == jax.process_index())
 
 
-def gathered(work: Callable[[], Table]) -> list[Table]:
-    """Every process's table. If one meets bad input, all raise, and none is left waiting."""
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """If one process meets bad input, all raise, and none is left waiting."""
+    outcome = {}
     try:
-        table = work()
+        yield
     except (ValueError, OSError) as error:
-        table = {"error": np.array(str(error))}
-    tables = _exchange(table)
-    for process, table in enumerate(tables):
-        if "error" in table:
-            raise ValueError(f"Process {process}: {table['error']}")
-    return tables
+        outcome["error"] = np.array(str(error))
+    for process, theirs in enumerate(exchange(outcome)):
+        if theirs:
+            raise ValueError(f"Process {process}: {theirs['error']}")
 
 
-def _exchange(table: Table) -> list[Table]:
+def exchange(table: Table) -> list[Table]:
+    """Every process's table."""
     # As bytes, because JAX would narrow float64 and int64 on the way.
     buffer = io.BytesIO()
     np.savez(buffer, **table)  # type: ignore[arg-type]

@@ -77,7 +77,7 @@ class Plan:
     options: ScoreOptions
 
     def __post_init__(self) -> None:
-        self.path = "positions" if "positions" in self.predicted.channels else "joints"
+        self.path = self.predicted.main
         self.pairing = None
         if self.reference is not None:
             self.reference.follow(self.predicted)

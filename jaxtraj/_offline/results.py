@@ -10,9 +10,9 @@ import orjson
 
 from jaxtraj._offline import outputs
 from jaxtraj._offline.display import summary, terminal
-from jaxtraj._offline.document import FORMAT_VERSION
 
-_TEXT_COLUMNS = ("episode", "reference", "task", "group")
+FORMAT_VERSION = 1
+_DTYPES = {"success": bool, **dict.fromkeys(["episode", "reference", "task", "group"], object)}
 
 
 class Results(Mapping[str, Any]):
@@ -74,19 +74,13 @@ def read_results(path: Path) -> Results:
     refusal = f"{path} is not a results file written by `jaxtraj eval -o`"
     try:
         document = orjson.loads(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-        if document["format_version"] > FORMAT_VERSION:
-            raise NotImplementedError
-        document["per_episode"] = {
-            name: np.array(
-                values, object if name in _TEXT_COLUMNS else bool if name == "success" else float
-            )
-            for name, values in document["per_episode"].items()
-        }
-        document["statistics"], document["meta"], document["per_episode"]["episode"]
-    except NotImplementedError:
-        raise ValueError(f"{path} was written by a later jaxtraj. Upgrade to read it.") from None
+        if document["format_version"] <= FORMAT_VERSION:
+            document["statistics"], document["meta"], document["per_episode"]["episode"]
+            columns = document["per_episode"].items()
+            arrays = {name: np.array(values, _DTYPES.get(name, float)) for name, values in columns}
+            return Results(document | {"per_episode": arrays})
     except KeyError as key:
         raise ValueError(f"{refusal}: it has no {key}.") from None
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"{refusal}: {error}.") from None
-    return Results(document)
+    raise ValueError(f"{path} was written by a later jaxtraj. Upgrade to read it.")

@@ -21,7 +21,6 @@ from jaxtraj._offline.rows import Rows, concatenate
 from jaxtraj._offline.text import listing, path_text
 
 MAX_STEPS = 1_000_000
-ASSUMED_RATE = 25.0
 
 
 def as_paths(data: Any) -> list[str] | None:
@@ -56,6 +55,8 @@ class Source:
         self.layout = parts[0].layout
         self._kept: Rows | None = None
         self.follow(self)
+        has_positions = any("positions" in part.layout.channels for part in parts)
+        self.main = "positions" if has_positions else "joints"
         self.channels = self._shared_channels()
         if not options.episode_column:
             for part in parts:
@@ -139,8 +140,7 @@ class Source:
         def shape(part: Part, channel: str) -> tuple[int, int]:
             return len(part.layout.channels.get(channel, [])), part.modes
 
-        first = self.parts[0]
-        main = "positions" if any(shape(p, "positions")[0] for p in self.parts) else "joints"
+        first, main = self.parts[0], self.main
         for part in self.parts:
             if shape(part, main) != shape(first, main):
                 raise ValueError(
@@ -193,7 +193,9 @@ class Source:
             return float(self.options.frame_rate), "given"
         if part.seconds_per_tick:
             return np.nan, "timestamps"
-        return (part.stated_rate, "metadata") if part.stated_rate else (ASSUMED_RATE, "assumed")
+        if part.stated_rate:
+            return part.stated_rate, "metadata"
+        return timeline.ASSUMED_RATE, "assumed"
 
     def _by_part(self, episodes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         order = np.argsort(self._part[episodes], kind="stable")

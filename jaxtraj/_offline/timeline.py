@@ -10,6 +10,7 @@ from jaxtraj._ragged import Ragged
 
 # A step longer than this many median steps is a gap. The excess absorbs rounding in the times.
 _GAP = 1.5 * (1 + 1e-4)
+ASSUMED_RATE = 25.0
 COUNTS = ("unsorted", "repeated", "gaps", "missing")
 
 Name = Callable[[int], str]
@@ -24,6 +25,10 @@ class Timeline:
     after_gaps: np.ndarray  # the rows that follow a gap
     frame_rate: np.ndarray  # (episodes,); NaN where one sample gives no rate
     counts: dict[str, np.ndarray]  # (episodes,) for each of COUNTS
+
+    @property
+    def usable_rate(self) -> np.ndarray:
+        return np.nan_to_num(self.frame_rate, nan=ASSUMED_RATE)
 
     def ragged(self, channel: str, with_gaps: bool = False) -> Ragged:
         """With gaps, a masked sample stands in each, so that no finite difference spans it."""
@@ -46,7 +51,9 @@ def tidy(rows: Rows, known_rate: np.ndarray, skip_missing: bool, name: Name) -> 
             rows = _in_order(rows, counts, name)
             shortest, longest = _step_range(rows)
         after_gaps = _after_gaps(rows, np.flatnonzero(longest > _GAP * shortest))
-        rate = np.where(np.isnan(known_rate), _rate(rows, after_gaps, counts), known_rate)
+        gapped = np.searchsorted(rows.starts, after_gaps, side="right") - 1
+        counts["gaps"] += np.bincount(gapped, minlength=len(rows.lengths))
+        rate = np.where(np.isnan(known_rate), _rate(rows, after_gaps, counts["gaps"]), known_rate)
         _refuse_rounding(rows, after_gaps, counts["gaps"], np.isnan(known_rate), name)
 
     holes = {channel: _holes(rows, channel) for channel in rows.channels}
@@ -149,17 +156,16 @@ def _refuse_rounding(
             )
 
 
-def _rate(rows: Rows, after_gaps: np.ndarray, counts: dict[str, np.ndarray]) -> np.ndarray:
+def _rate(rows: Rows, after_gaps: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """One over the mean step, gaps aside. The median would be off for rounded times."""
     time, count = rows.times(), len(rows.lengths)
-    owners = np.searchsorted(rows.starts, after_gaps, side="right") - 1
-    counts["gaps"] += np.bincount(owners, minlength=count)
+    owners = np.repeat(np.arange(count), gaps)
     paused = np.bincount(owners, time[after_gaps] - time[after_gaps - 1], count)
     moving = rows.lengths > 1
     starts, steps = rows.starts[moving], rows.lengths[moving] - 1
     rate = np.full(count, np.nan)
     duration = time[starts + steps] - time[starts] - paused[moving]
-    rate[moving] = (steps - counts["gaps"][moving]) / duration
+    rate[moving] = (steps - gaps[moving]) / duration
     return rate
 
 

@@ -17,7 +17,6 @@ from jaxtraj._offline.batch import Batch
 from jaxtraj._offline.display import html, summary
 from jaxtraj._offline.plan import Plan
 from jaxtraj._offline.results import Results
-from jaxtraj._offline.source import ASSUMED_RATE
 
 _WORST = 5
 _FLAT = 0.06
@@ -103,19 +102,15 @@ def _worst(
 def _episode_pictures(batch: Batch, slot: int) -> list[Picture]:
     plan, channel = batch.plan, batch.plan.path
     paths: list[Any] = [batch.predicted.ragged(channel, with_gaps=True).take([slot])]
-    rates = {"frame_rate": batch.predicted.frame_rate[slot]}
+    rates = {"frame_rate": batch.predicted.usable_rate[slot]}
     if plan.predicted.modes > 1:
-        paths = [
-            paths[0][0]
-            .reshape(-1, plan.predicted.modes, plan.predicted.width(channel))
-            .swapaxes(0, 1)
-        ]
+        shape = -1, plan.predicted.modes, plan.predicted.width(channel)
+        paths = [paths[0][0].reshape(shape).swapaxes(0, 1)]
     if batch.reference and channel in batch.reference.masks:
         theirs = batch.reference.ragged(channel, with_gaps=True).take([batch.partners[slot]])
         if theirs.shape[-1] == paths[0].shape[-1]:
             paths.append(theirs)
-            rates["reference_frame_rate"] = batch.reference.frame_rate[batch.partners[slot]]
-    rates = {key: float(np.nan_to_num(rate, nan=ASSUMED_RATE)) for key, rate in rates.items()}
+            rates["reference_frame_rate"] = batch.reference.usable_rate[batch.partners[slot]]
     drawn = _aligned(batch, slot) or paths
     dims = _telling_dims(drawn)
     return [

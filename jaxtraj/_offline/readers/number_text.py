@@ -169,16 +169,8 @@ def _name_columns(kind: str, numbers: np.ndarray, file: Path) -> Arrays:
     if kind == "euroc":
         names = ["time_ns", "x", "y", "z", "qw", "qx", "qy", "qz"]
     else:
-        names = [
-            "time_ns" if numbers[0, 0] > 1e17 else "time_s",
-            "x",
-            "y",
-            "z",
-            "qx",
-            "qy",
-            "qz",
-            "qw",
-        ]
+        time = "time_ns" if numbers[0, 0] > 1e17 else "time_s"
+        names = [time, "x", "y", "z", "qx", "qy", "qz", "qw"]
     return dict(zip(names, numbers.T, strict=False))
 
 
