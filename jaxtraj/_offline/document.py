@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxtraj
 from jaxtraj._offline import aggregate, catalog, devices, statistics
-from jaxtraj._offline.notes import reading_notes
+from jaxtraj._offline.notes import reading_notes, unit_notes
 from jaxtraj._offline.plan import Column, Plan
 from jaxtraj._offline.results import FORMAT_VERSION
 from jaxtraj._offline.scoring import Table
@@ -136,6 +136,7 @@ def _notes(plan: Plan, table: Table, sides: dict[str, _Side], invalid: np.ndarra
     if "reference" in sides:
         own = set(plan.predicted.notes)
         notes += [f"Reference: {note}" for note in sides["reference"].notes() if note not in own]
+    notes += unit_notes(*(side.source for side in sides.values()))
     if invalid.any():
         notes.append(
             f"{counted(int(invalid.sum()), 'invalid episode')}: "

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtraj._offline.notes import reading_notes
+from jaxtraj._offline.notes import reading_notes, unit_notes
 from jaxtraj._offline.options import ReadOptions, Spec
 from jaxtraj._offline.source import Source, open_source
 from jaxtraj._offline.timeline import Timeline
@@ -101,4 +101,4 @@ def load(
         source.keep_in_memory()
     timeline = source.read_only(np.arange(len(source)), source.channels)
     notes = reading_notes(source.ids, timeline.counts, timeline.frame_rate, missing)
-    return Episodes(source, timeline, source.notes + notes)
+    return Episodes(source, timeline, source.notes + notes + unit_notes(source))

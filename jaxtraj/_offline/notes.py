@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jaxtraj._offline.readers import units
+from jaxtraj._offline.source import Source
 from jaxtraj._offline.text import counted, listing
 
 # Episodes whose rates differ by more than this share are not alike enough to average silently.
@@ -43,3 +45,11 @@ def reading_notes(
             "--frame-rate."
         )
     return notes
+
+
+def unit_notes(*sources: Source) -> list[str]:
+    doubts = (
+        units.doubt([names for source in sources for names in source.column_names(channel)])
+        for channel in units.KEPT_BY
+    )
+    return list(filter(None, doubts))

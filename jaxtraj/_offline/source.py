@@ -58,6 +58,9 @@ class Source:
         has_positions = any("positions" in part.layout.channels for part in parts)
         self.main = "positions" if has_positions else "joints"
         self.channels = self._shared_channels()
+        for channel in units.KEPT_BY:
+            if mixed := units.clash(self.column_names(channel)):
+                raise ValueError(f"{self.name} mixes units: {mixed}. Convert them to one unit.")
         if not options.episode_column:
             for part in parts:
                 _refuse_row_numbers(part)
@@ -126,8 +129,10 @@ class Source:
     def width(self, channel: str) -> int:
         return len(self.layout.channels[channel])
 
-    def column_names(self, channel: str) -> list[str]:
-        return [pick.column for part in self.parts for pick in part.layout.channels[channel]]
+    def column_names(self, channel: str) -> list[tuple[str, ...]]:
+        """Each way in which the files name a channel's columns."""
+        picks = (part.layout.channels[channel] for part in self.parts if channel in self.channels)
+        return list(dict.fromkeys(tuple(pick.column for pick in own) for own in picks))
 
     @property
     def notes(self) -> list[str]:
@@ -148,8 +153,6 @@ class Source:
                     f"those of {part.files[0]} have {shape(part, main)[0]}. Select like columns, "
                     "or evaluate the files apart."
                 )
-        if mixed := units.clash(self.column_names(main)):
-            raise ValueError(f"{self.name} mixes units: {mixed}. Convert them to one unit.")
         channels = self.layout.channels
         return [c for c in channels if all(shape(p, c) == shape(first, c) for p in self.parts)]
 

@@ -254,6 +254,28 @@ def test_different_units_are_refused(tmp_path, table, style):
         jaxtraj.load(paths)
 
 
+def test_joints_beside_positions_need_one_unit_too(tmp_path, table):
+    paths = [
+        save(table.assign(**{f"joint_1 [{unit}]": table.x}), tmp_path / f"{unit}.csv")
+        for unit in ("deg", "rad")
+    ]
+    with pytest.raises(ValueError, match=r"mixes units: joint_1 \[deg\] and joint_1 \[rad\]"):
+        jaxtraj.load(paths)
+
+
+@pytest.mark.parametrize(("unit", "noted"), [("mm", True), ("m", False)])
+def test_a_unit_on_one_side_only_is_noted_unless_it_is_metres(tmp_path, table, unit, noted):
+    stated = save(table.rename(columns={a: f"{a} [{unit}]" for a in "xyz"}), tmp_path / "a.csv")
+    silent = save(table, tmp_path / "b.csv")
+    expected = ["x states no unit, so it is taken to be in that of x [mm]"] * noted
+    for notes in (
+        jaxtraj.evaluate(stated, silent, metrics="ade")["notes"],
+        jaxtraj.load([stated, silent]).notes,
+    ):
+        assert [note.partition(".")[0] for note in notes] == expected
+    assert not jaxtraj.evaluate(stated, stated, metrics="ade")["notes"]
+
+
 @pytest.mark.parametrize(
     ("name", "half_turn"), [("yaw [deg]", 180), ("Yaw (°)", 180), ("yaw", np.pi)]
 )

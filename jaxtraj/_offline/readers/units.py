@@ -1,9 +1,11 @@
 """The units that column names state, as in `x [mm]`, `time_ms` or `Time (min)`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from jaxtraj._offline.readers.columns import bracketed, plain
+
+KEPT_BY = ("positions", "joints")  # the channels that are scored in their own unit
 
 _SECOND = r"sec(ond)?s?"
 SECONDS = rf"s|{_SECOND}"
@@ -39,11 +41,27 @@ def in_degrees(name: str) -> bool:
     return bool(re.fullmatch(_DEGREES, _stated(name)))
 
 
-def clash(names: Iterable[str]) -> str:
+def clash(files: Iterable[Sequence[str]]) -> str:
     """Names columns that give lengths, or angles, in different units; empty if none do."""
-    stated = {_stated(name): name for name in dict.fromkeys(names)}
+    stated = {_stated(name): name for names in files for name in names}
     for kind in (_LENGTHS, _ANGLES):
         used = {words: stated[u] for words in kind for u in stated if re.fullmatch(words, u)}
         if len(used) > 1:
             return " and ".join(used.values())
     return ""
+
+
+def doubt(files: Sequence[Sequence[str]]) -> str:
+    """A note if one file states no unit, and another states one that is not metres or radians."""
+
+    def stating(names: Sequence[str], *units: str) -> list[str]:
+        return [name for name in names if re.fullmatch("|".join(units), _stated(name))]
+
+    silent = [names[0] for names in files if not stating(names, *_LENGTHS, *_ANGLES)]
+    unusual = [name for names in files for name in stating(names, *_LENGTHS[1:], _DEGREES)]
+    if not silent or not unusual:
+        return ""
+    return (
+        f"{silent[0]} states no unit, so it is taken to be in that of {unusual[0]}. "
+        "If it is not, convert one of them."
+    )
