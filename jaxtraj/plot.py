@@ -213,7 +213,8 @@ def _over_time(
     ax: Axes | None,
 ) -> Axes:
     (samples, measure), sides = _MEASURES[label], _sides(predicted, reference)
-    rates = {"predicted": frame_rate, "reference": reference_frame_rate or frame_rate}
+    theirs = frame_rate if reference_frame_rate is None else reference_frame_rate
+    rates = {"predicted": frame_rate, "reference": theirs}
     ax = _axes(ax, three_d=False)
     for side, paths in sides.items():
         each_rate = np.broadcast_to(rates[side], len(paths))

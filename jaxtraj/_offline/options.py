@@ -2,9 +2,13 @@
 
 import dataclasses
 import math
+import numbers
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
 
 from jaxtraj._offline.text import flag
 
@@ -27,6 +31,10 @@ def _check(options: "ReadOptions | ScoreOptions") -> None:
             continue
         if name in CHOICES and value not in CHOICES[name]:
             raise ValueError(f"{flag(name)} is {value!r}; use one of {', '.join(CHOICES[name])}.")
+        if name in _POSITIVE + _NOT_NEGATIVE and not isinstance(value, numbers.Real):
+            if np.size(value) != 1 or isinstance(value, str):
+                raise TypeError(f"{name} is {reprlib.repr(value)}; it must be one number.")
+            value = vars(options)[name] = np.asarray(value).item()  # results.json must hold it
         if name in _POSITIVE and not 0 < value < math.inf:
             raise ValueError(f"{flag(name)} is {value}; it must be a finite number above 0.")
         if name in _NOT_NEGATIVE and not 0 <= value < math.inf:

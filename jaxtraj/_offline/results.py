@@ -56,7 +56,7 @@ class Results(Mapping[str, Any]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes results.json, replacing an earlier file only once the new one is complete."""
-        outputs.write_all({Path(path): self.write_json})
+        outputs.write_all({Path(path).expanduser(): self.write_json})
 
     def write_json(self, path: Path) -> None:
         # Each per-episode column stays on one line, below the part that people read.

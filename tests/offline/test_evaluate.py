@@ -168,6 +168,7 @@ def test_four_devices_give_the_single_device_results(tmp_path, monkeypatch):
         ({"metrics": "dtw"}, ValueError, "needs a reference"),
         ({"metrics": "joint_jerk_rms"}, ValueError, "--joint-columns"),
         ({"frame_rate": 0}, ValueError, "--frame-rate"),
+        ({"frame_rate": np.full(6, 20)}, TypeError, "frame_rate is .* one number"),
         ({"pair": "best"}, ValueError, "id, order, nearest"),
         ({"framerate": 20}, TypeError, "Did you mean frame_rate"),
         ({"reference_columns": "x,y"}, ValueError, "have 3 dimensions"),

@@ -213,3 +213,29 @@ def test_labels_are_not_moved_to_other_episodes(tmp_path):
     np.savez(tmp_path / "run.npz", **episodes, success=[1, 0, 0])
     with pytest.raises(ValueError, match="demo_10, demo_2, demo_1, so success may follow"):
         jaxtraj.load(tmp_path / "run.npz")
+
+
+@pytest.mark.parametrize("form", [list, jaxtraj.Trajectories.from_list])
+def test_the_entries_of_a_dict_need_the_same_steps(form):
+    joints = walks(1, dims=7)
+    assert_same(jaxtraj.load({"positions": form(walks()), "joints": form(joints)}).joints, joints)
+    with pytest.raises(ValueError, match="joints and an earlier entry disagree"):
+        jaxtraj.load({"positions": form(walks()), "joints": form(joints[::-1])})
+
+
+def test_objects_that_would_be_misread_are_named():
+    masked = np.ma.masked_greater(walks()[0], 0)
+    for data in (masked, [masked]):
+        with pytest.raises(TypeError, match="positions is a NumPy masked array"):
+            jaxtraj.load(data)
+    with pytest.raises(ValueError, match=r"time has members of different shapes.*\(T, 1\)"):
+        jaxtraj.load({"positions": walks(), "time": [np.arange(n) / 20 for n in LENGTHS]})
+
+
+@pytest.mark.parametrize(
+    ("stated", "rate"), [(50, 50), ([50] * 6, 50), ([50, 10] * 3, 25), ("fast", 25), (np.inf, 25)]
+)
+def test_a_stated_rate_counts_if_it_is_one_number(stated, rate):
+    episodes = jaxtraj.load({"positions": walks(), "frame_rate": stated})
+    assert episodes.frame_rate.tolist() == [rate] * 6
+    assert episodes.frame_rate_source == ("assumed" if rate == 25 else "metadata")

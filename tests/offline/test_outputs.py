@@ -5,6 +5,7 @@ import html.parser
 import json
 import os
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,6 +34,13 @@ def test_results_json_is_strict(tmp_path, table):
         None,
         pytest.approx(results.per_episode["jerk_rms"][1]),
     ]
+
+
+def test_an_option_from_jax_is_saved_as_a_number(tmp_path, pair, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    jaxtraj.evaluate(pair[0], frame_rate=jnp.float32(20)).save("~/results.json")
+    written = json.loads((tmp_path / "results.json").read_bytes())
+    assert written["meta"]["options"]["frame_rate"] == 20
 
 
 def test_per_episode_tables_keep_names_as_text(tmp_path, hostile):

@@ -51,3 +51,10 @@ def test_a_distribution_holds_every_finite_score(ax, scores):
     plot.distribution(scores, ax=ax)
     assert ax.patches[0].get_data().values.sum() == pytest.approx(100)
     assert ax.lines[0].get_xdata()[0] == pytest.approx(np.nanmean(scores))
+
+
+def test_each_trajectory_may_have_its_own_rate(ax):
+    paths, rates = [walks()[0]] * 2, np.array([10, 20])
+    plot.speed(paths, paths, frame_rate=2 * rates, reference_frame_rate=rates, ax=ax)
+    steps = [np.diff(line.get_xdata()).mean() for line in ax.lines]
+    assert steps == pytest.approx([1 / 10, 1 / 20, 1 / 20, 1 / 40])

@@ -211,6 +211,7 @@ FRAME_FORMS = {
     "index kept as a column": lambda t: t.set_index("episode", drop=False),
     "time zone": lambda t: t.assign(time=dated(t).dt.tz_localize("Etc/GMT-2")),
     "durations": lambda t: t.assign(time=pd.to_timedelta(t.time, unit="s")),
+    "one label an episode": lambda t: t.assign(success=t.success.where(t.time == 0, None)),
     "vectors": lambda t: t.assign(position=list(t[[*"xyz"]].to_numpy())).drop(columns=[*"xyz"]),
 }
 
@@ -221,6 +222,14 @@ def test_a_data_frame_reads_as_its_parquet_file_does(tmp_path, table, form):
     table.to_parquet(tmp_path / "run.parquet")
     assert_clean(table)
     assert_clean(tmp_path / "run.parquet")
+
+
+def test_ids_that_tasks_share_are_refused_in_a_data_frame_too(tmp_path, table):
+    table = table.assign(episode=table.episode % 4).drop(columns="time")
+    for data in (table, save(table, tmp_path / "run.parquet")):
+        with pytest.raises(ValueError, match=r"episode 0 has more than one task.* task,episode;"):
+            jaxtraj.load(data)
+        assert_same(jaxtraj.load(data, episode_column="task,episode"), walks())
 
 
 def test_dates_as_text_in_a_data_frame_are_named(table):

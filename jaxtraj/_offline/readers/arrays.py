@@ -1,6 +1,6 @@
 """Named arrays: the contents of NumPy files, of pose text files, and of Python objects."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +40,15 @@ def gather(
     return Rows(lengths, points, time)
 
 
+def _one_rate(values: np.ndarray | None) -> float | None:
+    """The rate, whether it is stated once or repeated for each episode or row."""
+    try:
+        [rate] = np.unique(np.asarray(values, float))
+    except (TypeError, ValueError):
+        return None
+    return float(rate) if 0 < rate < np.inf else None
+
+
 class ArrayPart(Part):
     """Episodes in arrays shaped (steps, D), (episodes, steps, D) or (episodes, K, steps, D).
 
@@ -63,13 +72,13 @@ class ArrayPart(Part):
         self._order: np.ndarray | None = None
         self._index(arrays)
         self.labels = {role: self._label(role, arrays) for role in self.layout.labels}
+        if not options.episode_column and len(self._grid) == 1 and "lengths" not in arrays:
+            self._refuse_shared_ids(arrays)
         if self.layout.time and not arrays[self.layout.time].ndim:  # a date or a duration
             self.layout.time = None
         if self.layout.time:
             self.seconds_per_tick = clock.array_clock(self.layout, arrays[self.layout.time])
-        for name in ("frame_rate", "fps"):
-            if name in arrays and arrays[name].size == 1 and float(arrays[name].item()) > 0:
-                self.stated_rate = float(arrays[name].item())
+        self.stated_rate = _one_rate(arrays.get("fps")) or _one_rate(arrays.get("frame_rate"))
         if self.is_forecast and "probabilities" in arrays:
             self.labels["probabilities"] = self._shaped("probabilities", arrays, main.shape[:2])
 
@@ -135,8 +144,20 @@ class ArrayPart(Part):
             if role == "success":
                 return labels.as_success(values, column, self._where)
             return np.array(labels.as_text(values), object)
-        episodes = (values.ravel()[self._rows(np.array([episode]))] for episode in range(count))
+        episodes = self._by_episode(values.ravel())
         return np.array([labels.episode_label(role, e, column, self._where) for e in episodes])
+
+    def _by_episode(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        return (values[self._rows(np.array([episode]))] for episode in range(len(self.lengths)))
+
+    def _refuse_shared_ids(self, arrays: Arrays) -> None:
+        column = self.layout.labels.get("task")
+        if column is None or arrays[column].size != self._grid[0]:
+            return
+        for episode, tasks in enumerate(self._by_episode(arrays[column].ravel())):
+            if len(labels.stated(tasks)) > 1:
+                where = f"{self._where}: episode {self.ids[episode]}" if self.ids else self._where
+                raise labels.changing_task(column, self.layout.episode, where)
 
     def read(self, episodes: np.ndarray, channels: Sequence[str]) -> Rows:
         arrays, rows = self._fetch(), self._rows(episodes)

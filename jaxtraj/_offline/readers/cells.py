@@ -3,9 +3,14 @@
 from typing import NamedTuple
 
 from jaxtraj._offline.readers.engine import quoted, refusal
-from jaxtraj._offline.readers.labels import SUCCESS_HINT, SUCCESS_WORDS, WHOLE_WITH_POINT
+from jaxtraj._offline.readers.labels import (
+    EMPTY_WORDS,
+    SUCCESS_HINT,
+    SUCCESS_WORDS,
+    WHOLE_WITH_POINT,
+)
 
-_EMPTY = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none')"
+_EMPTY = f"({', '.join(map(quoted, EMPTY_WORDS))})"
 _DATE = r"'^\s*\d{4}[-/]\d\d?[-/]\d\d?'"
 _TIME_OF_DAY = r"'^\s*\d\d?:\d\d:\d\d'"
 

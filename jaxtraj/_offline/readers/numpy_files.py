@@ -42,24 +42,45 @@ def open_objects(data: Any, name: str, options: ReadOptions) -> ArrayPart:
         data = data.reset_index(named)
     arrays: dict[str, np.ndarray] = {}
     for key in getattr(data, "columns", data):
-        value = data[key]
-        if isinstance(value, Ragged):
-            value = value.padded()
-        if isinstance(value, Trajectories):
-            arrays[str(key)], arrays["mask"] = np.asarray(value.points), np.asarray(value.mask)
-        elif isinstance(value, list | tuple) and value and np.ndim(value[0]) == 2:
-            arrays[str(key)], arrays["lengths"] = _pack([np.asarray(v) for v in value], name)
-        else:
-            arrays[str(key)] = _as_array(value)
+        for own, array in _unpacked(str(key), data[key], name).items():
+            if own in ("mask", "lengths") and not np.array_equal(arrays.get(own, array), array):
+                raise ValueError(
+                    f"{name}: {key} and an earlier entry disagree on the episodes' {own}. Every "
+                    "entry must have the same steps."
+                )
+            arrays[own] = array
     tidy = _tidy(arrays, name)
     return ArrayPart("memory", Path(name), lambda: tidy, options)
 
 
-def _as_array(column: Any) -> np.ndarray:
+def _unpacked(key: str, value: Any, where: str) -> dict[str, np.ndarray]:
+    """One entry as an array, with the mask or the lengths that it brings."""
+    if isinstance(value, Ragged):
+        value = value.padded()
+    if isinstance(value, Trajectories):
+        return {key: np.asarray(value.points), "mask": np.asarray(value.mask)}
+    if not isinstance(value, list | tuple) or not value or np.ndim(value[0]) != 2:
+        return {key: _as_array(value, f"{where}: {key}")}
+    points, lengths = _pack([_as_array(member, f"{where}: {key}") for member in value], where)
+    return {key: points, "lengths": lengths}
+
+
+def _as_array(column: Any, name: str) -> np.ndarray:
     """NumPy alone would leave a data frame's zoned times, and its vectors, as objects."""
+    if isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
+        raise TypeError(
+            f"{name} is a NumPy masked array, whose mask would be lost. Pass array.filled(np.nan) "
+            'and missing="skip".'
+        )
     if getattr(getattr(column, "dtype", None), "tz", None):
         return np.asarray(column, "datetime64[ns]")
-    values = np.asarray(column)
+    try:
+        values = np.asarray(column)
+    except ValueError:
+        raise ValueError(
+            f"{name} has members of different shapes. Episodes of different lengths go in a list "
+            "of (T, D) arrays, or (T, 1) for times."
+        ) from None
     if values.dtype == object and values.ndim == 1 and values.size and np.ndim(values[0]) == 1:
         with contextlib.suppress(ValueError):  # uneven lists matter only if the column is used
             return np.array(values.tolist())

@@ -123,12 +123,8 @@ class Table(Part):
 
     def _refuse_shared_ids(self, index: dict[str, np.ndarray]) -> None:
         if "task" in self.labels and (changed := _changed(index, "task")) is not None:
-            task, episode = self.layout.labels["task"], self.layout.episode
-            raise ValueError(
-                f"{self._name(changed)} has more than one {task}. If each task has episodes of its "
-                f"own, pass --episode-column {','.join([task, *episode])}; if the task changes "
-                f"along the way, pass --episode-column {','.join(episode) or 'none'}."
-            )
+            task = self.layout.labels["task"]
+            raise labels.changing_task(task, self.layout.episode, self._name(changed))
 
     def _refuse_footers(self) -> None:
         for episode in np.flatnonzero(self.lengths == 1):
