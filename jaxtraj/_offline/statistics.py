@@ -21,19 +21,28 @@ def resampled_means(values: np.ndarray, stream: int = 0) -> np.ndarray:
 
     They depend on the set of values, not on their order.
     """
-    ordered, rng = np.sort(values).astype(float), np.random.default_rng([SEED, stream])
+    ordered = np.sort(values).astype(float)
     if len(ordered) <= _EXACT_UP_TO:
+        rng = np.random.default_rng([SEED, stream])
         return rng.permutation(ordered[_draws(len(ordered))].mean(axis=1))
     # Resampling every value would take longer than scoring it. So draw how many values come from
-    # each run of neighbours, and treat only their small spread within the run as normal. Runs
-    # shrink to single values at both ends, which keeps the skew that outliers cause.
-    lower = np.geomspace(1, len(ordered) / 2, 24).astype(int)
-    starts = np.unique(np.concatenate([[0], lower, len(ordered) - lower]))
+    # each run of neighbours, and treat only their small spread within the run as normal.
+    starts, taken, noise = _draws_by_run(len(ordered), stream)
     sizes = np.diff(starts, append=len(ordered))
     means = np.add.reduceat(ordered, starts) / sizes
     variances = np.add.reduceat((ordered - np.repeat(means, sizes)) ** 2, starts) / sizes
-    taken = rng.multinomial(len(ordered), sizes / len(ordered), RESAMPLES)
-    return rng.normal((taken * means).sum(1), np.sqrt((taken * variances).sum(1))) / len(ordered)
+    return ((taken * means).sum(1) + np.sqrt((taken * variances).sum(1)) * noise) / len(ordered)
+
+
+@functools.lru_cache(maxsize=4)
+def _draws_by_run(count: int, stream: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where the runs start, how many each resample takes from each, and its normal deviate."""
+    # Runs shrink to single values at both ends, which keeps the skew that outliers cause.
+    lower = np.geomspace(1, count / 2, 24).astype(int)
+    starts = np.unique(np.concatenate([[0], lower, count - lower]))
+    rng = np.random.default_rng([SEED, stream])
+    taken = rng.multinomial(count, np.diff(starts, append=count) / count, RESAMPLES)
+    return starts, taken, rng.standard_normal(RESAMPLES)
 
 
 @functools.lru_cache(maxsize=32)
