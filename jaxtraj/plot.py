@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-import jaxtraj
+import jaxtraj._api as jt
 from jaxtraj._arguments import TrajectoryLike, as_operand
 from jaxtraj._ragged import Ragged
 
@@ -31,8 +31,8 @@ _COLORS = ("#1f6feb", "#7d8590", "#d9730d", "#1a7f37", "#8250df", "#cf222e")
 _MOST_LINKS = 150
 # The samples in a window, and the value of each window at a given rate.
 _MEASURES: dict[str, tuple[int, Callable[[np.ndarray, float], Any]]] = {
-    "speed": (2, lambda windows, rate: np.asarray(jaxtraj.path_length(windows)) * rate),
-    "jerk": (4, lambda windows, rate: jaxtraj.jerk_rms(windows, frame_rate=rate)),
+    "speed": (2, lambda windows, rate: np.asarray(jt.path_length(windows)) * rate),
+    "jerk": (4, lambda windows, rate: jt.jerk_rms(windows, frame_rate=rate)),
 }
 
 
@@ -88,7 +88,7 @@ def alignment(
         raise ValueError("alignment draws one pair. Pass a single (T, D) trajectory on each side.")
     [ours], [theirs] = sides["predicted"], sides["reference"]
     shown = list(range(ours.shape[1]) if dims is None else dims)
-    path = jaxtraj.dtw_path(ours, theirs, **options)
+    path = jt.dtw_path(ours, theirs, **options)
     pairs = np.asarray(path.pairs)[: max(0, int(path.length))]
     pairs = pairs[np.linspace(0, len(pairs) - 1, min(len(pairs), _MOST_LINKS)).astype(int)]
     ax = trajectories(ours, theirs, dims=shown, ax=ax)
@@ -190,7 +190,7 @@ def _paths(name: str, value: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     points = np.asarray(operand.points, float)
     if operand.low is not None:
         points = points + np.asarray(operand.low)
-    real = np.asarray(jaxtraj.Trajectories(points, operand.lengths, operand.mask).mask)
+    real = np.asarray(jt.Trajectories(points, operand.lengths, operand.mask).mask)
     return list(
         zip(points.reshape(-1, *points.shape[-2:]), real.reshape(-1, real.shape[-1]), strict=True)
     )

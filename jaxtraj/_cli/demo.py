@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtraj._offline import evaluate
 from jaxtraj._offline.display import summary, terminal
+from jaxtraj._offline.evaluation import evaluate
 from jaxtraj._offline.outputs import write_table
 
 EPISODES, RATE, TOLERANCE = 40, 25.0, 0.05
@@ -56,7 +56,7 @@ def write_files(folder: Path) -> None:
         )
 
 
-def run_demo(keep: str | None) -> None:
+def run(keep: str | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(keep or scratch)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

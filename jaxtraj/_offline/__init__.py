@@ -8,9 +8,3 @@ if _missing := [name for name in _NEEDED if find_spec(name) is None]:
         f"Evaluating files needs {', '.join(_missing)}. In a clone of jaxtraj, run: "
         'pip install ".[eval]"'
     )
-
-from jaxtraj._offline.episodes import Episodes, load  # noqa: E402
-from jaxtraj._offline.evaluation import evaluate  # noqa: E402
-from jaxtraj._offline.results import Results  # noqa: E402
-
-__all__ = ["Episodes", "Results", "evaluate", "load"]

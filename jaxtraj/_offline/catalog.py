@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-import jaxtraj as jt
+import jaxtraj._api as jt
 from jaxtraj._metrics.warping import warping_scores
 from jaxtraj._metrics.waypoints import scaled_errors_at_bound
 from jaxtraj._offline import recipes

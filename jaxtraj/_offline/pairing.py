@@ -1,11 +1,13 @@
 """Which reference each predicted episode is scored against, and which samples go together."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxtraj._offline.source import Source
 from jaxtraj._offline.text import counted, listing
+
+if TYPE_CHECKING:  # it brings in JAX, which comparing two results does not need
+    from jaxtraj._offline.source import Source
 
 RULES = {
     "id": "by episode id",
@@ -20,7 +22,7 @@ class Pairing(NamedTuple):
     partners: np.ndarray | None  # each episode's reference; None until the nearest is found
 
 
-def pair(predicted: Source, reference: Source, rule: str) -> Pairing:
+def pair(predicted: "Source", reference: "Source", rule: str) -> Pairing:
     if len(reference) == 1:
         return Pairing("single", np.zeros(len(predicted), int))
     if rule == "nearest":
@@ -36,7 +38,7 @@ def pair(predicted: Source, reference: Source, rule: str) -> Pairing:
     return Pairing(rule, np.arange(len(predicted)))
 
 
-def partners_by_id(predicted: Source, reference: Source) -> np.ndarray:
+def partners_by_id(predicted: "Source", reference: "Source") -> np.ndarray:
     if unmatched := unmatched_ids(predicted.ids, reference.ids, predicted.name, reference.name):
         raise ValueError(
             f"The episode ids do not match: {unmatched}. Pass --pair order to pair them as they "

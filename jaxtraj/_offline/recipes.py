@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-import jaxtraj as jt
+import jaxtraj._api as jt
 from jaxtraj._ragged import Ragged
 from jaxtraj._scores import Score, metric, scored
 

@@ -25,11 +25,20 @@ def test_bad_input_is_one_line_and_exit_code_2(cli, pair, tmp_path):
 
 
 def test_without_the_extra_the_message_says_what_to_install(cli, monkeypatch):
-    for name in ("jaxtraj._offline", "jaxtraj._cli.commands"):
-        monkeypatch.delitem(sys.modules, name, raising=False)
-    monkeypatch.delattr("jaxtraj._cli.commands", raising=False)
+    for name in [name for name in sys.modules if name.startswith("jaxtraj._offline")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert 'pip install ".[eval]"' in cli("demo", code=2)
+
+
+def test_compare_does_not_wait_for_jax(tmp_path, pair):
+    jaxtraj.evaluate(pair[0], output=tmp_path / "a.json")
+    program = """
+import sys, jaxtraj._cli
+assert jaxtraj._cli.main(["compare", "a.json", "a.json"]) == 0
+assert "jax" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
 def test_the_demo_tells_its_policies_apart(cli, tmp_path):

@@ -1,0 +1,108 @@
+"""The names that `jaxtraj` exports and that need no extra."""
+
+from jaxtraj._metrics.alignment import Alignment, dtw_from_costs, dtw_path
+from jaxtraj._metrics.behavior import (
+    BehaviorScores,
+    behavior,
+    jerk_rms,
+    path_length,
+    path_length_ratio,
+    velocity_variance,
+)
+from jaxtraj._metrics.forecasts import brier_min_fde, dataset_scale, min_ade, min_fde, miss_rate
+from jaxtraj._metrics.navigation import (
+    coverage_length_score,
+    navigation_error,
+    navigation_success,
+    oracle_success,
+    spl,
+)
+from jaxtraj._metrics.pose_errors import PoseAlignment
+from jaxtraj._metrics.poses import align_poses, ate, rotation_error, rpe
+from jaxtraj._metrics.search import Nearest, nearest_dtw, pairwise_dtw
+from jaxtraj._metrics.shape import frechet, hausdorff
+from jaxtraj._metrics.smoothness import (
+    curvature_change,
+    log_dimensionless_jerk,
+    path_smoothness,
+    sparc,
+)
+from jaxtraj._metrics.soft import soft_dtw, soft_dtw_divergence
+from jaxtraj._metrics.warping import dtw, ndtw, sdtw
+from jaxtraj._metrics.waypoints import (
+    ScaledErrorScores,
+    ade,
+    fde,
+    mse,
+    optimal_scale,
+    scaled_errors,
+)
+from jaxtraj._states.base import State
+from jaxtraj._states.collection import Collection
+from jaxtraj._states.metrics import (
+    Behavior,
+    DTWDistance,
+    Mean,
+    NormalizedDTW,
+    ScaledErrors,
+    SuccessWeightedDTW,
+)
+from jaxtraj._trajectories import Trajectories
+from jaxtraj._version import __version__
+
+__all__ = [
+    "Alignment",
+    "Behavior",
+    "BehaviorScores",
+    "Collection",
+    "DTWDistance",
+    "Mean",
+    "Nearest",
+    "NormalizedDTW",
+    "PoseAlignment",
+    "ScaledErrorScores",
+    "ScaledErrors",
+    "State",
+    "SuccessWeightedDTW",
+    "Trajectories",
+    "__version__",
+    "ade",
+    "align_poses",
+    "ate",
+    "behavior",
+    "brier_min_fde",
+    "coverage_length_score",
+    "curvature_change",
+    "dataset_scale",
+    "dtw",
+    "dtw_from_costs",
+    "dtw_path",
+    "fde",
+    "frechet",
+    "hausdorff",
+    "jerk_rms",
+    "log_dimensionless_jerk",
+    "min_ade",
+    "min_fde",
+    "miss_rate",
+    "mse",
+    "navigation_error",
+    "navigation_success",
+    "ndtw",
+    "nearest_dtw",
+    "optimal_scale",
+    "oracle_success",
+    "pairwise_dtw",
+    "path_length",
+    "path_length_ratio",
+    "path_smoothness",
+    "rotation_error",
+    "rpe",
+    "scaled_errors",
+    "sdtw",
+    "soft_dtw",
+    "soft_dtw_divergence",
+    "sparc",
+    "spl",
+    "velocity_variance",
+]
