@@ -200,6 +200,22 @@ def test_stacked_episodes_in_hdf5_are_named(tmp_path):
         jaxtraj.load(tmp_path / "run.hdf5")
 
 
+def test_hdf5_success_that_only_later_episodes_have_is_not_passed_over(tmp_path):
+    with h5py.File(tmp_path / "run.hdf5", "w") as file:
+        for number, path in enumerate(walks()):
+            file[f"data/demo_{number}/obs/ee_pos"] = path
+        file["data/demo_2"].attrs["success"] = True
+    with pytest.raises(ValueError, match="demo_0 has no success"):
+        jaxtraj.load(tmp_path / "run.hdf5")
+    assert jaxtraj.load(tmp_path / "run.hdf5", success_column="none").success is None
+
+
+def test_lone_values_in_hdf5_are_one_point(tmp_path):
+    with h5py.File(tmp_path / "run.hdf5", "w") as file:
+        file["x"], file["y"] = 1.0, 2.0
+    assert_same(jaxtraj.load(tmp_path / "run.hdf5"), [np.array([[1.0, 2.0]])])
+
+
 def test_one_forecast_an_episode():
     truth = np.stack(walks(lengths=[8] * 4))
     results = jaxtraj.evaluate(truth[:, None] + [3, 4, 0], truth, metrics="min_ade")

@@ -13,7 +13,7 @@ from jaxtraj._offline.readers import clock
 from jaxtraj._offline.readers.arrays import gather
 from jaxtraj._offline.readers.columns import Columns
 from jaxtraj._offline.readers.labels import episode_label
-from jaxtraj._offline.readers.layout import resolve
+from jaxtraj._offline.readers.layout import is_success, resolve
 from jaxtraj._offline.readers.part import Part
 from jaxtraj._offline.rows import Rows, concatenate
 from jaxtraj._offline.text import listing, natural
@@ -33,8 +33,8 @@ class Hdf5File(Part):
                 name for name in names if data.get(name, getclass=True) is h5py.Group
             ] or None
             self._groups = [f"data/{name}" for name in self.ids] if self.ids else ["/"]
-            first = root[self._groups[0]]
-            self.layout = resolve(_columns(file, first), options)
+            first, *later = (root[path] for path in self._groups)
+            self.layout = resolve(_columns(file, first, later), options)
             self.layout.episode = []
             # An attribute or a lone value is a date or a duration, not a time for each step.
             if self.layout.time and not getattr(first.get(self.layout.time), "ndim", 0):
@@ -71,8 +71,10 @@ class Hdf5File(Part):
     def _member(self, group: h5py.Group, name: str) -> h5py.Dataset | np.ndarray:
         member = group.get(name)
         if member is None and name not in group.attrs:
-            raise ValueError(f"{self._name(group)} has no {name}, unlike the first episode.")
-        return np.atleast_1d(group.attrs[name]) if member is None else member
+            raise ValueError(f"{self._name(group)} has no {name}, unlike other episodes.")
+        if member is None:
+            return np.atleast_1d(group.attrs[name])
+        return member if member.ndim else np.atleast_1d(member[()])
 
     def read(self, episodes: np.ndarray, channels: Sequence[str]) -> Rows:
         with self._open() as root:
@@ -93,7 +95,7 @@ class Hdf5File(Part):
         return gather(self.layout, channels, column, np.array([steps]), self._name(group))
 
 
-def _columns(file: Path, group: h5py.Group) -> Columns:
+def _columns(file: Path, group: h5py.Group, later: list[h5py.Group]) -> Columns:
     """The datasets that hold a value or a vector per step, and the attributes."""
     widths, stacked = {}, []
 
@@ -108,7 +110,10 @@ def _columns(file: Path, group: h5py.Group) -> Columns:
         f"Datasets of three axes ({listing(stacked)}) are not read. Save stacked episodes with "
         "np.savez, or each in a group data/demo_N."
     )
-    return Columns(str(file), dict.fromkeys(group.attrs, 1) | widths, unread if stacked else "")
+    # A label that the first episode lacks must be missed, not passed over in all the others.
+    labels = filter(is_success, {name for other in later for name in (*other.attrs, *other)})
+    single = dict.fromkeys([*group.attrs, *sorted(labels)], 1)
+    return Columns(str(file), single | widths, unread if stacked else "")
 
 
 def _stated_rate(data: h5py.Group) -> float | None:

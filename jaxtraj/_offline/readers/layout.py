@@ -106,6 +106,10 @@ def is_header(words: list[str]) -> bool:
     return has_axis or bool(re.fullmatch("|".join(_TIME), plain(words[0])))
 
 
+def is_success(name: str) -> bool:
+    return bool(re.fullmatch("|".join(_SUCCESS), plain(name)))
+
+
 def _matching(columns: Columns, pattern: str) -> list[str]:
     return [name for name in columns.widths if re.fullmatch(pattern, plain(name))]
 
