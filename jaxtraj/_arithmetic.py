@@ -23,17 +23,29 @@ def total(values: Array, where: Array | None = None) -> Array:
         values = jnp.where(where, values, 0)
     count = len(values)
     if 0 < count <= MOST_UNROLLED:
-        return functools.reduce(operator.add, list(values))
-    if values.size <= LARGEST_PLAIN_SUM:
+        return _unrolled(values)
+    one_lane = values.size == count > 0  # under `vmap` it stands for a whole batch
+    if values.size <= LARGEST_PLAIN_SUM and not one_lane:
         return values.sum(0)
     if count > _LONGEST_PRODUCT:
         whole = count - count % 64
         folded = total(values[:whole].reshape(64, -1)).reshape(whole // 64, *values.shape[1:])
         return total(folded) + total(values[whole:])
     ones, exactly = jnp.ones(count, values.dtype), lax.Precision.HIGHEST
+    if one_lane:  # this form leaves time innermost
+        return jnp.dot(values.ravel(), ones, precision=exactly).reshape(values.shape[1:])
     if values.ndim == 3:  # many coordinates: this form lets XLA leave them innermost, as they came
         return jnp.dot(values.T, ones, precision=exactly).T
     return jnp.tensordot(ones, values, 1, precision=exactly)
+
+
+@jax.custom_jvp
+def _unrolled(values: Array) -> Array:
+    return functools.reduce(operator.add, list(values))
+
+
+# Reversed, a sum is one broadcast, where slices would each be padded back to the whole.
+_unrolled.defjvps(lambda tangent, *_: tangent.sum(0))
 
 
 @jax.custom_jvp
