@@ -56,6 +56,12 @@ class Ragged(Sequence[np.ndarray]):
     def take(self, indices: Any) -> "Ragged":
         return Ragged(self.points, self.starts[indices], self.lengths[indices], self.mask)
 
+    def is_grid(self) -> bool:
+        """Whether each trajectory is a whole row of `points` taken as `(N, T, D)`."""
+        steps = self.shape[-2]
+        whole = self.mask is None and len(self.points) % steps == 0
+        return bool(whole and (self.lengths == steps).all() and not (self.starts % steps).any())
+
     def padded(self, steps: int | None = None) -> Trajectories:
         batch = self.rows(slice(None), steps or self.shape[1])
         return Trajectories(batch.points, batch.lengths, batch.mask)

@@ -12,13 +12,13 @@ from jaxtraj._arguments import Operand, Option
 from jaxtraj._engine import chunks, threads
 from jaxtraj._engine.context import config, enable_x64
 from jaxtraj._engine.program import Operands, Program
-from jaxtraj._engine.sources import OptionSource, TrajectorySource, aligned_empty
+from jaxtraj._engine.sources import OptionSource, TrajectorySource, aligned_empty, count_of
 from jaxtraj._scores import Score
 
 Compiled = Callable[[Operands], Score[Any]]
 
 _LARGE_RESULT = 2**17  # rows
-_copy_to_device = jax.jit(lambda tree: tree)  # for small arrays, much quicker than device_put
+_copy_to_device = jax.jit(lambda tree: tree)  # quicker than device_put, but compiles for each size
 
 
 def host_device(operands: Sequence[Operand], options: Mapping[str, Option]) -> Any:
@@ -74,13 +74,11 @@ def run(
             return jax.tree.map(np.asarray, start(chunk))
 
     results = threads.spread(on_host, planned, job.workers)
-    large = job.rows >= _LARGE_RESULT
     fields = list(zip(*map(jax.tree.leaves, results), strict=True))
-    joined = threads.spread(
-        lambda parts: _joined(parts, planned, shape), fields, threads.CORES if large else 1
-    )
+    joiners = threads.CORES if job.rows >= _LARGE_RESULT else 1
+    joined = threads.spread(lambda parts: _joined(parts, planned, shape), fields, joiners)
     value, undefined = jax.tree.unflatten(jax.tree.structure(results[0]), joined)
-    to_device = jax.device_put if large else _copy_to_device
+    to_device = _copy_to_device if len(planned) <= 2 * job.workers else jax.device_put
     return Score(with_settings(x64, device, to_device, value), undefined)
 
 
@@ -119,6 +117,5 @@ def _joined(
     if trailing:
         joined.fill(-1)
     for part, (rows, *_) in zip(parts, planned, strict=True):
-        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-        joined[(rows, *map(slice, part.shape[1:]))] = part[:count]
+        joined[(rows, *map(slice, part.shape[1:]))] = part[: count_of(rows)]
     return joined.reshape(shape + trailing)

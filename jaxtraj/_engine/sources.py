@@ -34,6 +34,13 @@ class TrajectorySource(_Source):
         super().__init__(tuple(own), shape)
         if isinstance(operand, Batch):
             operand = Batch(*[_flat(leaf, len(own), self._count) for leaf in operand])
+        elif operand.is_grid():
+            places, operand = (
+                operand.starts // steps,
+                Batch(operand.points.reshape(-1, steps, self.dims)),
+            )
+            if not np.array_equal(places.ravel(), np.arange(math.prod(shape))):
+                self._broadcast = np.broadcast_to(places, shape)
         elif len(own) > 1:
             operand = Ragged(
                 operand.points, operand.starts.ravel(), operand.lengths.ravel(), operand.mask
@@ -65,6 +72,7 @@ class TrajectorySource(_Source):
         They hold until this thread next asks for rows.
         """
         operand, own = self._operand, self._own_rows(rows)
+        shape = size, width, self.dims
         if isinstance(operand, Ragged):
             # Filler that repeats a row saves copying the gathered points into a larger array.
             own = np.arange(own.start, own.stop) if isinstance(own, slice) else own
@@ -72,21 +80,26 @@ class TrajectorySource(_Source):
             lengths, mask = (x if x is None else x[: len(own)] for x in (lengths, mask))
         else:
             points, low, lengths, mask = operand
-            points = points[own, :width]
             low = None if low is None else low[own, :width]
             mask = None if mask is None else mask[own, :width]
             if lengths is not None:
-                lengths = np.where(lengths[own] > operand.points.shape[1], -1, lengths[own])
+                lengths = np.where(lengths[own] > points.shape[1], -1, lengths[own])
             elif mask is None and not exact:
-                lengths = np.full(len(points), points.shape[1], np.int32)
-            points = _grown(points, (size, width, self.dims), self._scratch)
-        shape = size, width, self.dims
+                lengths = np.full(count_of(own), points.shape[1], np.int32)
+            points = self._points(points, own, shape)
         return Batch(
             points,
             None if low is None else _grown(low, shape),
             None if lengths is None else _grown(lengths, shape[:1], np.zeros),
             None if mask is None else _grown(mask, shape[:2], np.zeros),
         )
+
+    def _points(self, points: np.ndarray, own: Rows, shape: tuple[int, ...]) -> np.ndarray:
+        if isinstance(own, slice) or points.shape[1] != shape[1] or not points.flags.c_contiguous:
+            return _grown(points[own, : shape[1]], shape, self._scratch)
+        gathered = self._scratch(shape, points.dtype)
+        np.take(points, own, 0, gathered[: len(own)], mode="clip")  # the mode spares a buffer
+        return gathered
 
     def _scratch(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Memory that this thread has used before: fresh pages take longer than the copy."""
@@ -121,6 +134,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def count_of(rows: Rows) -> int:
+    return rows.stop - rows.start if isinstance(rows, slice) else len(rows)
 
 
 def _flat(array: Any, rank: int, count: int) -> Any:
