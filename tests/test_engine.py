@@ -15,11 +15,13 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 
 import jaxtraj
-from jaxtraj import Trajectories
+from jaxtraj import Trajectories, _arguments
 from jaxtraj._engine import Program, Target, chunks, direct, score, threads
 from jaxtraj._engine.program import Operands
 from jaxtraj._metrics.behavior import _behavior
-from jaxtraj._wavefront import Recurrence, costs, rules, schedule, warp
+from jaxtraj._ragged import Ragged
+from jaxtraj._scores import scored
+from jaxtraj._wavefront import Recurrence, costs, one_kernel, rules, schedule, warp
 
 DTW = Recurrence(rules.summed, costs.NORMS["euclidean"])
 
@@ -114,6 +116,57 @@ def test_many_chunks_come_back_in_order(monkeypatch, rng):
     assert_allclose(jaxtraj.ade(x, y), np.linalg.norm(x - y, axis=-1).mean(-1), rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["mse", "ade", "fde", "navigation_error"])
+@pytest.mark.parametrize("dims", [1, 3, 20])
+def test_formulas_that_skip_the_search_for_bad_points_still_find_them(rng, name, dims):
+    x, y = plain.walks(rng, 2, 6, 50, dims)
+    gaps = np.linalg.norm(x.astype(float) - y, axis=-1)
+    expected = {"mse": (gaps**2).mean(1) / dims, "ade": gaps.mean(1)}.get(name, gaps[:, -1])
+    x[0, 7, 0], y[1, 20, -1], x[2, 3], y[2, 3] = np.nan, -np.inf, np.inf, np.inf
+    expected[:3] = np.nan
+    function = jax.jit(scored(getattr(jaxtraj, name)))
+    value, undefined = function(x, y)
+    assert_allclose(value, expected, rtol=1e-5)
+    assert not undefined.any()
+
+    # Each bad point now lies past its partner's end, where no step is compared.
+    lengths = np.array([[50, 10, 0, 50, 51, 0], [5, 50, 50, 50, 50, 0]])
+    padded = jax.jit(lambda *lengths: function(*map(Trajectories, (x, y), lengths)))
+    value, undefined = padded(*lengths)
+    assert_allclose(value, np.where(np.arange(6) == 3, expected, np.nan), rtol=1e-5)
+    assert undefined.tolist() == [False] * 5 + [True]
+
+
+def test_lists_of_one_length_are_read_as_arrays(rng):
+    x = plain.walks(rng, 5, 16, 2)
+    expected = [[plain.dtw(a, b) for b in x] for a in x]
+    assert_allclose(jaxtraj.pairwise_dtw(list(x)), expected, rtol=1e-5)
+    assert_allclose(jaxtraj.pairwise_dtw(list(x), list(x[:3])), np.array(expected)[:, :3], 1e-5)
+    members = Ragged.from_list("members", list(x))
+    assert_allclose(
+        jaxtraj.dtw(members.take([4, 0, 4]), x[1]), np.take(expected[1], [4, 0, 4]), 1e-5
+    )
+    assert_allclose(jaxtraj.dtw(members.take([0, 1]), x[1]), expected[1][:2], 1e-5)
+
+
+def test_one_pair_of_jax_arrays_is_scored_on_its_own_device(rng):
+    x, y = plain.walks(rng, 23, 2), plain.walks(rng, 31, 2)
+    for device in jax.devices()[0], jax.devices()[-1]:
+        found = jaxtraj.dtw(jax.device_put(x, device), y)
+        assert found.devices() == {device}
+        assert_allclose(found, plain.dtw(x, y), rtol=1e-5)
+
+
+def test_a_loop_in_one_kernel_may_ignore_an_input():
+    def doubled(used, ignored):
+        def loop(start):
+            return jax.lax.fori_loop(start, 3, lambda _, x: (2 * x[0], x[1]), (used, ignored))[0]
+
+        return one_kernel.in_one_kernel(loop)
+
+    assert jax.jit(doubled)(np.ones(4), np.ones(5)).tolist() == [8] * 4
+
+
 def test_an_error_in_any_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         threads.spread(lambda n: 1 / n, [3, 2, 1, 0, 1], workers=3)
@@ -143,7 +196,7 @@ def test_host_data_reaches_an_accelerator_in_two_parts(rng):
         return _behavior.function(Target(np.float32, "gpu"), operands)
 
     points = plain.walks(rng, 4, 37, 3, dtype=float) + 5e6
-    options = {"frame_rate": jaxtraj._arguments.positive("frame_rate", 25.0)}
+    options = {"frame_rate": _arguments.positive("frame_rate", 25.0)}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(direct, "default_device", lambda device=Accelerator(): device)  # noqa: B008
         batch, device = Trajectories(points)._batch, direct.default_device()

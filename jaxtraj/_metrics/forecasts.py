@@ -161,7 +161,7 @@ def _brier(errors: Score[Array], probabilities: Array) -> Score[Array]:
     )
 
 
-@kernel(aligned=True)
+@kernel(aligned=True, reads="each step once")
 def _moments(predicted: Paths, reference: Paths) -> Score[tuple[Array, Array]]:
     points = predicted.values
     product, energy = total(points * reference.values), squared_norm(points)

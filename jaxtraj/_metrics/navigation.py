@@ -172,12 +172,12 @@ def _path_length(cost: Cost, tables: dict[str, Array], path: Paths) -> Array:
     return earlier.sum(_distances(cost, tables, earlier, later))
 
 
-@kernel()
+@kernel(reads="the ends")
 def _error(predicted: Paths, reference: Paths, *, cost: Cost, **tables: Array) -> Score[Array]:
     return Score(_distances(cost, tables, predicted.last(), reference.last())[0])
 
 
-@kernel()
+@kernel(reads="the ends")
 def _success(
     predicted: Paths, reference: Paths, threshold: Array, *, cost: Cost, **tables: Array
 ) -> Score[Array]:

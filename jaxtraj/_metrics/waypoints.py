@@ -41,7 +41,7 @@ def mse(predicted: TrajectoryLike, reference: TrajectoryLike) -> Score[Array]:
         >>> float(jaxtraj.mse([[0, 0], [3, 4]], [[0, 0], [0, 0]]))
         6.25
     """
-    return score(_error, {"predicted": predicted, "reference": reference}, name="mse")
+    return score(_mean_error, {"predicted": predicted, "reference": reference}, name="mse")
 
 
 @metric
@@ -52,7 +52,7 @@ def ade(predicted: TrajectoryLike, reference: TrajectoryLike) -> Score[Array]:
         >>> float(jaxtraj.ade([[0, 0], [3, 4]], [[0, 0], [0, 0]]))
         2.5
     """
-    return score(_error, {"predicted": predicted, "reference": reference}, name="ade")
+    return score(_mean_error, {"predicted": predicted, "reference": reference}, name="ade")
 
 
 @metric
@@ -63,7 +63,7 @@ def fde(predicted: TrajectoryLike, reference: TrajectoryLike) -> Score[Array]:
         >>> float(jaxtraj.fde([[0, 0], [3, 4]], [[0, 0], [0, 0]]))
         5.0
     """
-    return score(_error, {"predicted": predicted, "reference": reference}, name="fde")
+    return score(_final_error, {"predicted": predicted, "reference": reference})
 
 
 @metric
@@ -163,9 +163,14 @@ def _errors(gaps: Paths) -> dict[str, Array]:
     return {"mse": gaps.mean(squares) / gaps.dims, "ade": gaps.mean(distances), "fde": final}
 
 
-@kernel(aligned=True)
-def _error(predicted: Paths, reference: Paths, *, name: str) -> Score[Array]:
+@kernel(aligned=True, reads="each step once")
+def _mean_error(predicted: Paths, reference: Paths, *, name: str) -> Score[Array]:
     return Score(_errors(predicted - reference)[name])
+
+
+@kernel(aligned=True, reads="the ends")
+def _final_error(predicted: Paths, reference: Paths) -> Score[Array]:
+    return Score(_errors(predicted.last() - reference.last())["fde"])
 
 
 @kernel(aligned=True)

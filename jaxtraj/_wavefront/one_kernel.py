@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 
-# XLA marks only tiny loops so before 0.11. There the mark slows the sweep, and 0.12 adds it unasked.
+# Before 0.11 XLA marks only tiny loops so. In 0.11 the mark slows the sweep; 0.12 adds it unasked.
 _NEEDS_ASKING = jax.__version_info__ < (0, 11)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtraj._engine.devices import varying
-from jaxtraj._engine.formulas import either
+from jaxtraj._engine.layouts import either
 from jaxtraj._engine.program import Operands
 from jaxtraj._paths import Paths
 from jaxtraj._scores import Score, settle
