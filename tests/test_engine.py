@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import jaxtraj
 from jaxtraj import Trajectories, _arguments
-from jaxtraj._engine import Program, Target, chunks, direct, score, threads
+from jaxtraj._engine import Program, Target, call, chunks, direct, program, score, threads
 from jaxtraj._engine.program import Operands
 from jaxtraj._metrics.behavior import _behavior
 from jaxtraj._ragged import Ragged
@@ -95,10 +95,10 @@ def test_chunks_hold_every_row_once_and_whole(lengths, dims, workers, aligned_ro
 def test_pairs_of_many_lengths_share_a_few_compiled_shapes(rng):
     chex.clear_trace_counter()
     counted = chex.assert_max_traces(lambda target, operands: warp(target, operands, DTW), n=3)
-    program = Program(counted, quadratic=True)
+    counting = Program(counted, quadratic=True)
     for n, m in rng.integers(20, 501, (60, 2)):
         x, y = np.zeros((n, 1), np.float32), np.ones((m, 1), np.float32)
-        assert score(program, {"predicted": x, "reference": y}).value == max(n, m)
+        assert score(counting, {"predicted": x, "reference": y}).value == max(n, m)
 
 
 def test_a_traced_option_and_new_lengths_do_not_retrace(rng):
@@ -165,6 +165,25 @@ def test_a_loop_in_one_kernel_may_ignore_an_input():
         return one_kernel.in_one_kernel(loop)
 
     assert jax.jit(doubled)(np.ones(4), np.ones(5)).tolist() == [8] * 4
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch, rng):
+    assert program._is_known(*program._WIDE_VECTORS)
+    monkeypatch.setattr(program, "_WIDE_VECTORS", ("xla_cpu_no_such_option", 1))
+    monkeypatch.setattr(call, "compiled", program.compiled.__wrapped__)
+    x = plain.walks(rng, 2, 6, 2)
+    assert_allclose(jaxtraj.path_length(x), list(map(plain.path_length, x)), rtol=1e-5)
+
+
+def test_a_constant_may_be_scored_while_tracing(rng):
+    x, y = plain.walks(rng, 2, 6, 2)
+
+    @jax.jit
+    def relative(factor):
+        with jax.ensure_compile_time_eval():
+            return float(jaxtraj.dtw(x, y)) * factor
+
+    assert_allclose(relative(2), 2 * plain.dtw(x, y), rtol=1e-5)
 
 
 def test_an_error_in_any_thread_reaches_the_caller():

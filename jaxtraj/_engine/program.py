@@ -12,6 +12,9 @@ from jaxtraj._engine.context import config, standard_promotion
 from jaxtraj._scores import Score
 from jaxtraj._trajectories import Batch
 
+# XLA leaves half of AVX-512 unused unless asked, and only an outermost `jit` may ask.
+_WIDE_VECTORS = "xla_cpu_prefer_vector_width", 512
+
 
 class Target(NamedTuple):
     """What a program is traced for."""
@@ -58,4 +61,15 @@ def compiled(program: Program, target: Target, static: tuple[Any, ...]) -> Any:
             return program.function(target, operands, **dict(static))
 
     run.__name__ = f"jaxtraj_{program.function.__name__.lstrip('_')}"  # as profiles show it
-    return jax.jit(run)
+    wide = target.platform == "cpu" and _is_known(*_WIDE_VECTORS)
+    return jax.jit(run, compiler_options=dict([_WIDE_VECTORS]) if wide else None)
+
+
+@functools.cache
+def _is_known(option: str, value: Any) -> bool:
+    """XLA does not promise to keep its options."""
+    try:
+        jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
