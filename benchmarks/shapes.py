@@ -113,6 +113,29 @@ def pointwise_cases():
     yield Case("behavior list of 5000, 20-400 x 3", calls, {"NumPy": peer}, 3, 10)
 
 
+def gradient_cases():
+    """Beside the bare formulas in `jax.numpy`, which know nothing of padding or invalid points."""
+
+    def ade(x, y):
+        return jnp.linalg.norm(x - y, axis=-1).mean(-1)
+
+    def jerk_rms(x):
+        return jnp.sqrt((jnp.diff(x, 3, axis=1) ** 2).sum(-1).mean(-1)) * 25.0**3
+
+    def gradient(function, *arrays):
+        return functools.partial(jax.jit(jax.grad(lambda *a: function(*a).sum())), *arrays)
+
+    def relative(slopes):
+        return slopes / abs(slopes).max()
+
+    for shape in [(4099, 57, 3), (999, 123, 14)]:
+        x, y = jnp.asarray(walks(0, *shape)), jnp.asarray(walks(1, *shape))
+        for theirs, arrays in [(ade, (x, y)), (jerk_rms, (x,))]:
+            calls = {"jit": gradient(getattr(jaxtraj, theirs.__name__), *arrays)}
+            peer = {"jax.numpy": Peer(gradient(theirs, *arrays))}
+            yield Case(f"grad {theirs.__name__} {label(*shape)}", calls, peer, compared=relative)
+
+
 def recorded_cases():
     folder = Path(os.environ.get("JAXTRAJ_TEST_DATA", "")) / "clfd_robottasks"
     if folder.is_dir():
@@ -125,4 +148,5 @@ def cases():
     yield from dtw_cases()
     yield from family_cases()
     yield from pointwise_cases()
+    yield from gradient_cases()
     yield from recorded_cases()

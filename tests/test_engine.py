@@ -157,14 +157,26 @@ def test_one_pair_of_jax_arrays_is_scored_on_its_own_device(rng):
         assert_allclose(found, plain.dtw(x, y), rtol=1e-5)
 
 
+@pytest.mark.skipif(not one_kernel.ON_REQUEST, reason="this jax is not asked for one kernel")
 def test_a_loop_in_one_kernel_may_ignore_an_input():
     def doubled(used, ignored):
         def loop(start):
             return jax.lax.fori_loop(start, 3, lambda _, x: (2 * x[0], x[1]), (used, ignored))[0]
 
-        return one_kernel.in_one_kernel(loop)
+        return one_kernel.in_one_kernel(loop, used[0])
 
     assert jax.jit(doubled)(np.ones(4), np.ones(5)).tolist() == [8] * 4
+
+
+def test_the_compiler_may_know_a_banded_pair_and_its_lengths(rng):
+    x, y = plain.walks(rng, 70, 3, 3), np.zeros((70, 7, 3), np.float32)
+    lengths = np.arange(70) % 3 + 1
+
+    def loss(scale):
+        return jaxtraj.soft_dtw(Trajectories(scale * x, lengths), jnp.zeros(y.shape), radius=0)
+
+    expected = [plain.soft_dtw(a[:n], b, radius=0) for a, b, n in zip(x, y, lengths, strict=True)]
+    assert_allclose(jax.jit(lambda: jax.jvp(loss, (1.0,), (1.0,)))()[0], expected, 1e-4, 1e-5)
 
 
 def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch, rng):

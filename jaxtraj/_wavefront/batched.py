@@ -77,6 +77,6 @@ def _over_pairs(
         return schedule.most_lanes(n, m, dims, wide, reverse)
 
     def on_tile(arrays: Operands, wide: bool) -> Any:
-        return function(tile.Tile(arrays, recurrence, target.dtype, wide))
+        return function(tile.Tile(arrays, recurrence, target, wide))
 
     return over_tiles(on_tile, most_lanes, target, operands)

@@ -22,10 +22,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxtraj._engine.devices import varying
-from jaxtraj._wavefront import schedule
+from jaxtraj._wavefront import one_kernel, schedule
 from jaxtraj._wavefront.buffers import read, write
 from jaxtraj._wavefront.costs import Cost, Norm, Points, Window
-from jaxtraj._wavefront.one_kernel import in_one_kernel
 from jaxtraj._wavefront.rules import Cell, Rule
 
 Buffers = tuple[Array, ...]
@@ -51,16 +50,17 @@ class Pairs(NamedTuple):
 
 
 class Sweep:
-    def __init__(self, recurrence: Recurrence, pairs: Pairs, wide: bool, reverse: bool) -> None:
+    def __init__(
+        self, recurrence: Recurrence, pairs: Pairs, wide: bool, direct: bool, reverse: bool
+    ) -> None:
         chex.assert_rank([pairs.x, pairs.y], 3)
         self.rule, self.cost, self.radius = recurrence
         (dims, n, lanes), m = pairs.x.shape, pairs.y.shape[1]
-        launch, self._compiled = (
-            schedule.ACCELERATOR_LAUNCH if wide else schedule.CPU_LAUNCH,
-            _from_zero,
-        )
-        if isinstance(self.cost, Norm) and not wide:  # another cost may hold any operation
-            launch, self._compiled = schedule.IN_KERNEL, in_one_kernel
+        fusible = isinstance(self.cost, Norm) and not wide  # another cost may hold any operation
+        self._asks_to_fuse = fusible and direct and one_kernel.ON_REQUEST
+        launch = schedule.ACCELERATOR_LAUNCH if wide else schedule.CPU_LAUNCH
+        if self._asks_to_fuse or (fusible and one_kernel.UNASKED):
+            launch = schedule.IN_KERNEL
         height = schedule.strip_height(n, m, dims, lanes, self.radius, launch, reverse)
         self.lanes, self.height, self.size = lanes, height, height * lanes
         self.rows, self.columns = -(-n // height) * height, m + 2 * height + 1
@@ -96,7 +96,7 @@ class Sweep:
         corner_trips = self.last_strip * self.most_trips + self.last_diagonal // 3
         carry = self.borders(), self.zeros(self.lanes)
         if not self._static:
-            return self._compiled(
+            return self._from_zero(
                 functools.partial(self._from_corner_to_corner, corner_trips, *carry)
             )
 
@@ -172,7 +172,7 @@ class Sweep:
         return jnp.zeros(shape, self.points.x.dtype)
 
     def over_strips(self, count: Any, body: Callable[[Array, Any], Any], carry: Any) -> Any:
-        return self._compiled(lambda start: self.loop(start, count, body, carry))
+        return self._from_zero(lambda start: self.loop(start, count, body, carry))
 
     def loop(self, start: Any, stop: Any, body: Callable[[Array, Any], Any], carry: Any) -> Any:
         """A `lax.scan` if the bounds are static; else it stops where the real points do."""
@@ -185,6 +185,11 @@ class Sweep:
 
         state = jnp.int32(start), varying(carry, self.points)
         return lax.scan(step, state, length=stop - start)[0][1]
+
+    def _from_zero(self, loop: Callable[[Any], Any]) -> Any:
+        if self._asks_to_fuse:
+            return one_kernel.in_one_kernel(loop, unknown=self.points.x[0, 0])
+        return loop(0)
 
     def _from_corner_to_corner(
         self, corner_trips: Array, buffers: Buffers, found: Array, start: Any
@@ -229,7 +234,3 @@ class Sweep:
 
     def spread(self, per_lane: Array) -> Array:
         return jnp.tile(per_lane, self.height)
-
-
-def _from_zero(loop: Callable[[Any], Any]) -> Any:
-    return loop(0)

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxtraj._engine.devices import varying
 from jaxtraj._engine.layouts import either
-from jaxtraj._engine.program import Operands
+from jaxtraj._engine.program import Operands, Target
 from jaxtraj._paths import Paths
 from jaxtraj._scores import Score, settle
 from jaxtraj._wavefront.buffers import add, read, write
@@ -23,7 +23,8 @@ from jaxtraj._wavefront.sweep import Pairs, Recurrence, Sweep
 class Tile:
     """One tile, checked and made ready for the sweep."""
 
-    def __init__(self, tile: Operands, recurrence: Recurrence, dtype: Any, wide: bool) -> None:
+    def __init__(self, tile: Operands, recurrence: Recurrence, target: Target, wide: bool) -> None:
+        dtype, self._direct = target.dtype, target.platform is not None
         self._dtype, self._recurrence, self.cost = dtype, recurrence, recurrence.cost
         self.x, self.y = (Paths.of(batch, dtype) for batch in tile.batches)
         self.tables = {name: table for name, table in tile.options.items() if name != "gamma"}
@@ -51,7 +52,7 @@ class Tile:
             for path in (self.x, self.y)
         )
         pairs = Pairs(x, y, n, m, self._gamma, self.tables | (tables or {}))
-        return Sweep(self._recurrence, pairs, self._wide, reverse)
+        return Sweep(self._recurrence, pairs, self._wide, self._direct, reverse)
 
     def settled(self, value: Any, distances: Array) -> Score[Any]:
         invalid = ~jnp.isfinite(distances)
