@@ -1,5 +1,6 @@
 """Schedules, compiled shapes, threads and devices change the speed and nothing else."""
 
+import collections
 import functools
 import re
 
@@ -157,7 +158,28 @@ def test_one_pair_of_jax_arrays_is_scored_on_its_own_device(rng):
         assert_allclose(found, plain.dtw(x, y), rtol=1e-5)
 
 
-@pytest.mark.skipif(not one_kernel.ON_REQUEST, reason="this jax is not asked for one kernel")
+def computation(compiled_text, name):
+    return re.search(rf"^%{re.escape(name)} .*?^}}", compiled_text, re.S | re.M)[0]
+
+
+one_kernel_on_request = pytest.mark.skipif(
+    not one_kernel.ON_REQUEST or jax.default_backend() != "cpu", reason="asks for no such kernel"
+)
+
+
+@one_kernel_on_request
+def test_the_sweeps_kernel_is_left_with_no_unused_input(rng):
+    """XLA might abort. A band's bounds are constants, which it would fold in."""
+    pair = Operands(tuple(Trajectories(x)._batch for x in plain.walks(rng, 2, 1, 7, 3)), {})
+    banded = functools.partial(warp, Target(np.float32, "cpu"), recurrence=DTW._replace(radius=1))
+    text = jax.jit(banded).lower(pair).compile().as_text()
+    (name,) = re.findall(r'to_apply=%([\w.]+), .*inlineable="false"', text)
+    kernel = computation(text, name)
+    uses = collections.Counter(re.findall(r"%[\w.]+", kernel))
+    assert min(uses[name] for name in re.findall(r"(%[\w.]+) = \S+ parameter", kernel)) > 1
+
+
+@one_kernel_on_request
 def test_a_loop_in_one_kernel_may_ignore_an_input():
     def doubled(used, ignored):
         def loop(start):
@@ -255,10 +277,7 @@ def test_no_step_of_either_sweep_copies_a_buffer(function):
         .compile()
         .as_text()
     )
-    bodies = [
-        re.search(rf"^%{re.escape(name)} .*?^}}", text, re.S | re.M)[0]
-        for name in re.findall(r"body=%([\w.]+)", text)
-    ]
+    bodies = [computation(text, name) for name in re.findall(r"body=%([\w.]+)", text)]
     innermost = [body for body in bodies if " while(" not in body]
     assert len(innermost) >= 3
     assert not re.findall(r"f32\[[\d,]{5,}\]\S* copy\(", "".join(innermost))
@@ -286,7 +305,6 @@ class TestSharding:
     def test_a_sharded_batch_stays_sharded(self, pair, axis_type):
         mesh, (x, y) = self.sharded(tuple(pair), axis_type)
         assert_allclose(self.run(jaxtraj.ndtw, x, y), list(map(plain.ndtw, *pair)), rtol=1e-4)
-        assert_allclose(self.run(jax.vmap(jaxtraj.ade), x, y), list(map(plain.ade, *pair)), 1e-5)
 
         shared = jaxtraj.dtw(x, pair[1, 0])
         assert shared.sharding.is_equivalent_to(NamedSharding(mesh, PartitionSpec("batch")), 1)
@@ -295,9 +313,16 @@ class TestSharding:
         with jax.set_mesh(mesh):
             assert_allclose(self.run(gradient, x, y), expected_gradient(*pair), atol=1e-5)
 
-    def test_explicit_axes_need_no_ambient_mesh(self, pair):
-        _, (x, y) = self.sharded(tuple(pair), AxisType.Explicit)
+    @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+    def test_vmap_over_the_sharded_axis(self, pair, axis_type):
+        if axis_type == AxisType.Explicit and (0, 8, 1) <= jax.__version_info__ < (0, 9, 1):
+            pytest.skip("this jax hides the axis from the shard_map in a custom_vmap rule")
+        _, (x, y) = self.sharded(tuple(pair), axis_type)
+        assert_allclose(self.run(jax.vmap(jaxtraj.ade), x, y), list(map(plain.ade, *pair)), 1e-5)
         assert_allclose(self.run(jax.vmap(jaxtraj.dtw), x, y), list(map(plain.dtw, *pair)), 1e-5)
+
+    def test_explicit_axes_need_no_ambient_mesh(self, pair):
+        _, (x, _) = self.sharded(tuple(pair), AxisType.Explicit)
         expected = [plain.dtw(pair[0, 0], other) for other in pair[0]]
         assert_allclose(np.asarray(jaxtraj.pairwise_dtw(x))[0], expected, rtol=1e-5)
 
