@@ -150,6 +150,20 @@ def test_lists_of_one_length_are_read_as_arrays(rng):
     assert_allclose(jaxtraj.dtw(members.take([0, 1]), x[1]), expected[1][:2], 1e-5)
 
 
+@pytest.mark.parametrize(("steps", "width"), [(30, 50), (50, 30), (30, 49)])
+def test_a_list_of_one_length_meets_a_mask_of_another(rng, steps, width):
+    x, y = plain.walks(rng, 4, steps, 2), plain.walks(rng, 4, width, 2)
+    found = jaxtraj.ade(list(x), Trajectories(y, mask=np.ones((4, width), bool)))
+    assert_allclose(found, list(map(plain.ade, x[:, :30], y[:, :30])), rtol=1e-5)
+
+
+def test_one_pair_may_lie_on_a_mesh_of_one_device(rng):
+    x, y = plain.walks(rng, 2, 50, 2)
+    mesh = jax.make_mesh((1,), ("batch",), axis_types=(AxisType.Explicit,))
+    found = jaxtraj.dtw(jax.device_put(x, NamedSharding(mesh, PartitionSpec())), y)
+    assert_allclose(found, plain.dtw(x, y), rtol=1e-5)
+
+
 def test_one_pair_of_jax_arrays_is_scored_on_its_own_device(rng):
     x, y = plain.walks(rng, 23, 2), plain.walks(rng, 31, 2)
     for device in jax.devices()[0], jax.devices()[-1]:

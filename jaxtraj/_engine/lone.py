@@ -57,7 +57,10 @@ def run(
 
 
 def _is_on(device: Any, value: Any) -> bool:
-    return isinstance(value, jax.Array) and value.sharding.device_set == {device}
+    """Whether it is a JAX array that merely lies there, bound to no device or mesh."""
+    if not isinstance(value, jax.Array) or value.committed:
+        return False
+    return value.sharding == jax.sharding.SingleDeviceSharding(device)
 
 
 def _padded(points: Any, padding: tuple[tuple[int, int], np.ndarray]) -> Batch:

@@ -84,7 +84,7 @@ class TrajectorySource(_Source):
             mask = None if mask is None else mask[own, :width]
             if lengths is not None:
                 lengths = np.where(lengths[own] > points.shape[1], -1, lengths[own])
-            elif mask is None and not exact:
+            elif mask is None and (not exact or points.shape[1] < width):
                 lengths = np.full(count_of(own), points.shape[1], np.int32)
             points = self._points(points, own, shape)
         return Batch(
