@@ -60,7 +60,7 @@ def _is_on(device: Any, value: Any) -> bool:
     """Whether it is a JAX array that merely lies there, bound to no device or mesh."""
     if not isinstance(value, jax.Array) or value.committed:
         return False
-    return value.sharding == jax.sharding.SingleDeviceSharding(device)
+    return value.sharding.device_set == {device} and jax.typeof(value).sharding.mesh.empty
 
 
 def _padded(points: Any, padding: tuple[tuple[int, int], np.ndarray]) -> Batch:
