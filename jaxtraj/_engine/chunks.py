@@ -21,7 +21,7 @@ class Chunk(NamedTuple):
     rows: slice | np.ndarray  # places in the flattened batch
     size: int  # rows, with filler
     widths: tuple[int, ...]  # steps of each operand, with padding
-    exact: bool  # no operand needs padding, nor lengths that it did not come with
+    exact: bool  # no width is rounded up, so an operand that fills its own needs no lengths
 
 
 class Job(NamedTuple):

@@ -86,7 +86,7 @@ def _in_rows(score_tile: ScoreTile, reads: Reads, tile: Operands) -> Any:
 
 
 def _invalid_rows(reads: Reads, rows: tuple[Batch, ...]) -> Array:
-    """Searching for bad points would too, so it is done only where one could go unnoticed."""
+    """The search for bad points outlasts a light formula, so it runs only if one could hide."""
 
     def paths(rows: tuple[Batch, ...]) -> list[Paths]:
         return [Paths.of(batch, jnp.float32) for batch in _transposed(rows)]

@@ -35,10 +35,8 @@ class TrajectorySource(_Source):
         if isinstance(operand, Batch):
             operand = Batch(*[_flat(leaf, len(own), self._count) for leaf in operand])
         elif operand.is_grid():
-            places, operand = (
-                operand.starts // steps,
-                Batch(operand.points.reshape(-1, steps, self.dims)),
-            )
+            places = operand.starts // steps
+            operand = Batch(operand.points.reshape(-1, steps, self.dims))
             if not np.array_equal(places.ravel(), np.arange(math.prod(shape))):
                 self._broadcast = np.broadcast_to(places, shape)
         elif len(own) > 1:
